@@ -1,0 +1,143 @@
+//! A neural network with one hidden layer of rectified units, trained by Adam on the log loss.
+
+mod network;
+
+use fearless_simd::prelude::*;
+use rand::{SeedableRng, seq::SliceRandom};
+use serde::{Deserialize, Serialize};
+
+use self::network::{Example, Gradient, Network};
+use crate::{
+    MlpSettings, Random,
+    model::Classifier,
+    points::Points,
+    sample::Sample,
+    scaler::Scaler,
+    vector::{Lanes, Vector, sigmoid, sign, vectorised},
+};
+
+/// The last passes, as a share of all, in which the step size falls to nothing. Large steps learn fast but end noisy.
+const COOLING_SHARE: f32 = 0.25;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Mlp {
+    scaler: Scaler,
+    network: Network,
+}
+
+impl Mlp {
+    pub fn fit(settings: &MlpSettings, sample: &Sample, seed: u64) -> Self {
+        let (scaler, points) = Scaler::fit(sample);
+        let inputs = network::inputs(&points);
+        // Merged rows would make for fewer and noisier steps.
+        let mut examples: Vec<Example> = (sample.unmerged().into_iter().map(|row| row as usize))
+            .map(|row| Example {
+                inputs: inputs.row(row),
+                sign: sign(sample.labels[row]),
+                weight: sample.example_weight(row),
+            })
+            .collect();
+        let mut random = Random::seed_from_u64(seed);
+        let mut network = Network::new(points.width, settings.hidden, &mut random);
+        let (mut gradient, mut adam) = (Gradient::new(&network), Adam::new(&network));
+
+        let batches = examples.len().div_ceil(settings.batch);
+        let (mut schedule, mut epoch) = (Schedule::new(settings), 0);
+        while epoch < schedule.end {
+            examples.shuffle(&mut random);
+            let mut loss = 0.0;
+            for batch in 0..batches {
+                let rate = schedule.rate(epoch as f32 + batch as f32 / batches as f32);
+                let batch = &examples[batch * examples.len() / batches..(batch + 1) * examples.len() / batches];
+                vectorised!(simd => {
+                    loss += gradient.measure(simd, &network, points.width, batch);
+                    adam.step(simd, &mut network, &gradient, batch.len(), settings.l2, rate);
+                });
+            }
+            epoch += 1;
+            schedule.review(epoch, loss / examples.len() as f32);
+        }
+        Self { scaler, network }
+    }
+}
+
+impl Classifier for Mlp {
+    fn predict(&self, rows: Points) -> Vec<f32> {
+        let features = rows.width;
+        let inputs = network::inputs(&self.scaler.apply(rows));
+        self.network.log_odds(&inputs, features).into_iter().map(sigmoid).collect()
+    }
+
+    fn is_sound(&self, features: usize) -> bool {
+        self.scaler.is_sound(features) && self.network.is_sound(features)
+    }
+}
+
+/// Decides the step size, and when to stop.
+struct Schedule<'a> {
+    settings: &'a MlpSettings,
+    cooling_from: usize,
+    end: usize,
+    best_loss: f32,
+    idle_epochs: usize,
+}
+
+impl<'a> Schedule<'a> {
+    fn new(settings: &'a MlpSettings) -> Self {
+        let cooling_from = ((1.0 - COOLING_SHARE) * settings.epochs as f32) as usize;
+        Self { settings, cooling_from, end: settings.epochs, best_loss: f32::INFINITY, idle_epochs: 0 }
+    }
+
+    fn rate(&self, epochs: f32) -> f32 {
+        self.settings.learning_rate * ((self.end as f32 - epochs) / (self.end - self.cooling_from) as f32).min(1.0)
+    }
+
+    /// Starts cooling early when the loss has stopped falling.
+    fn review(&mut self, epochs: usize, loss: f32) {
+        self.idle_epochs = if loss < self.best_loss - self.settings.tolerance { 0 } else { self.idle_epochs + 1 };
+        self.best_loss = self.best_loss.min(loss);
+        if self.idle_epochs >= self.settings.patience && epochs < self.cooling_from {
+            self.cooling_from = epochs;
+            self.end = self.end.min(epochs + (COOLING_SHARE * epochs as f32).ceil() as usize);
+        }
+    }
+}
+
+struct Adam {
+    /// Running means of each parameter's slope and of its square.
+    moments: Vec<[Lanes; 2]>,
+    /// How much of each running mean is still its initial 0.
+    unfilled: [f32; 2],
+}
+
+impl Adam {
+    const MEMORIES: [f32; 2] = [0.9, 0.999];
+    /// The parameters of a dead unit decay for ever, and must not reach the slow subnormal numbers.
+    const NEGLIGIBLE: f32 = 1e-12;
+
+    fn new(network: &Network) -> Self {
+        Self { moments: vec![Default::default(); network.parameters.len()], unfilled: [1.0; 2] }
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&mut self, simd: S, network: &mut Network, gradient: &Gradient, rows: usize, l2: f32, rate: f32) {
+        let [first, second] = Self::MEMORIES;
+        self.unfilled =
+            [(self.unfilled[0] * first).max(Self::NEGLIGIBLE), (self.unfilled[1] * second).max(Self::NEGLIGIBLE)];
+        let rate = rate * (1.0 - self.unfilled[1]).sqrt() / (1.0 - self.unfilled[0]);
+        for ((values, slopes), [means, squares]) in
+            network.parameters.iter_mut().zip(&gradient.slopes).zip(&mut self.moments)
+        {
+            let slope = values.load(simd).mul_add(l2, slopes.load(simd)) * (1.0 / rows as f32);
+            let slope = Self::flush(slope);
+            means.store(Self::flush(means.load(simd).mul_add(first, slope * (1.0 - first))));
+            squares.store(squares.load(simd).mul_add(second, slope * slope * (1.0 - second)).max(1e-16));
+            values.store(values.load(simd) - means.load(simd) * rate / squares.load(simd).sqrt());
+        }
+    }
+
+    #[inline(always)]
+    fn flush<S: Simd>(values: Vector<S>) -> Vector<S> {
+        values.abs().simd_lt(Self::NEGLIGIBLE).select(Vector::splat(values.simd, 0.0), values)
+    }
+}

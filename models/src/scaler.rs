@@ -1,0 +1,67 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    points::{Points, all_finite},
+    sample::Sample,
+};
+
+/// The most standard deviations that a value can lie from the mean, so that sums of squares stay finite.
+pub(crate) const FARTHEST: f32 = 1e6;
+
+/// Standardises each column and fills its missing values with its mean.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Scaler {
+    means: Vec<f32>,
+    /// One over the standard deviation, or 0 for a column that never varied and so can teach nothing.
+    scales: Vec<f32>,
+}
+
+impl Scaler {
+    /// The scaler of `sample`, and the sample's standardised rows.
+    pub fn fit(sample: &Sample) -> (Self, Points) {
+        let points = sample.points();
+        let known = weighted_sums(&points, &sample.weights, &vec![0.0; points.width], |_, _| 1.0);
+        let average =
+            |sums: Vec<f64>| sums.into_iter().zip(&known).map(|(sum, known)| sum / known.max(f64::MIN_POSITIVE));
+        // Rounding to f32 gives a constant column its exact value as its mean, and so a variance of exactly 0.
+        let means = weighted_sums(&points, &sample.weights, &vec![0.0; points.width], |value, _| value);
+        let means: Vec<f32> = average(means).map(|mean| mean as f32).collect();
+        let squares = weighted_sums(&points, &sample.weights, &means, |value, mean| (value - mean).powi(2));
+        let scales = average(squares).map(|variance| variance.sqrt().recip() as f32);
+        let scaler = Self { means, scales: scales.map(|scale| if scale.is_finite() { scale } else { 0.0 }).collect() };
+        let standardised = scaler.apply(points);
+        (scaler, standardised)
+    }
+
+    pub fn apply(&self, mut points: Points) -> Points {
+        for row in points.values.chunks_exact_mut(points.width) {
+            for ((value, mean), scale) in row.iter_mut().zip(&self.means).zip(&self.scales) {
+                let score = (*value - mean) * scale;
+                *value = if score.is_nan() { 0.0 } else { score.clamp(-FARTHEST, FARTHEST) };
+            }
+        }
+        points
+    }
+
+    pub fn varying_columns(&self) -> usize {
+        self.scales.iter().filter(|&&scale| scale > 0.0).count()
+    }
+
+    pub fn is_sound(&self, features: usize) -> bool {
+        [&self.means, &self.scales].iter().all(|values| values.len() == features && all_finite(values))
+    }
+}
+
+/// For each column, the weighted sum of `term(value, centre)` over the values that are not missing.
+fn weighted_sums(points: &Points, weights: &[f32], centres: &[f32], term: impl Fn(f64, f64) -> f64) -> Vec<f64> {
+    let mut sums = vec![0.0; points.width];
+    crate::vector::vectorised!(_ => {
+        for (row, &weight) in points.rows().zip(weights) {
+            for ((sum, &value), &centre) in sums.iter_mut().zip(row).zip(centres) {
+                let term = f64::from(weight) * term(value.into(), centre.into());
+                *sum += if value.is_nan() { 0.0 } else { term };
+            }
+        }
+    });
+    sums
+}

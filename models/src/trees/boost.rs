@@ -1,0 +1,122 @@
+use fearless_simd::prelude::*;
+use rand::{Rng, SeedableRng, seq::SliceRandom};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    bins::Column,
+    cut::{Rules, Sums, TARGET, WEIGHT},
+    grow::Growth,
+    inherited::Inherited,
+    tree::{Slots, Tree},
+};
+use crate::{
+    BoostSettings, Random,
+    model::Classifier,
+    points::Points,
+    sample::Sample,
+    vector::{LANES, Lanes, Logistic, sigmoid, sign, vectorised},
+};
+
+/// A leaf with less curvature than this holds only rows of which the model is already sure.
+const LEAST_CURVATURE: f32 = 1e-3;
+/// Newton's step overshoots wildly for a few rows that the model was sure of and got wrong.
+const LONGEST_STEP: f32 = 10.0;
+
+/// Trees that each correct the log-odds of those before them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Boost {
+    prior: f32,
+    trees: Vec<Tree>,
+}
+
+impl Boost {
+    pub fn fit(settings: &BoostSettings, sample: &Sample, seed: u64) -> Self {
+        let columns = Column::all(sample, settings.bins);
+        let rules = Rules { rows: settings.min_leaf as f32, weight: LEAST_CURVATURE, l2: settings.l2 };
+        let mut random = Random::seed_from_u64(seed);
+        let mut model = Self { prior: sample.log_odds() as f32, trees: Vec::new() };
+        let mut errors = Errors::new(sample, model.prior);
+        let varying: Vec<usize> = (0..columns.len()).filter(|&feature| columns[feature].varies()).collect();
+        let mut spare = Vec::new();
+        for _ in 0..settings.trees {
+            vectorised!(simd => errors.update(simd));
+            let features = draw_features(varying.clone(), settings.feature_share, &mut random);
+            let (mut rows, drawn) = draw_rows(sample.rows.len(), settings.row_share, &mut random);
+            let mut search = Inherited::new(&columns, &errors.sums, rules, &features, &mut spare);
+            let growth =
+                Growth { columns: &columns, sums: &errors.sums, depth: settings.depth, leaves: Some(settings.leaves) };
+            model.trees.push(growth.grow(&mut rows, drawn, &mut search, |rows, total| {
+                let step = total[TARGET] / (total[WEIGHT] + settings.l2).max(LEAST_CURVATURE);
+                let value = settings.learning_rate * step.clamp(-LONGEST_STEP, LONGEST_STEP);
+                for &row in rows.into_iter().flatten() {
+                    errors.log_odds[row as usize / LANES].0[row as usize % LANES] += value;
+                }
+                value
+            }));
+        }
+        model
+    }
+}
+
+impl Classifier for Boost {
+    fn predict(&self, rows: Points) -> Vec<f32> {
+        Slots::new(&rows).sums(&self.trees).into_iter().map(|sum| sigmoid(self.prior + sum)).collect()
+    }
+
+    fn is_sound(&self, features: usize) -> bool {
+        self.prior.is_finite() && self.trees.iter().all(|tree| tree.is_sound(features))
+    }
+}
+
+/// What the trees so far get wrong on each row.
+struct Errors {
+    log_odds: Vec<Lanes>,
+    signs: Vec<Lanes>,
+    weights: Vec<Lanes>,
+    sums: Vec<Sums>,
+}
+
+impl Errors {
+    fn new(sample: &Sample, prior: f32) -> Self {
+        Self {
+            log_odds: Lanes::pack(sample.rows.iter().map(|_| prior)),
+            signs: Lanes::pack(sample.labels.iter().map(|&label| sign(label))),
+            weights: Lanes::pack(sample.weights.iter().copied()),
+            sums: sample.counts.iter().map(|&count| [0.0, 0.0, count as f32, 0.0]).collect(),
+        }
+    }
+
+    #[inline(always)]
+    fn update<S: Simd>(&mut self, simd: S) {
+        for (block, sums) in self.sums.chunks_mut(LANES).enumerate() {
+            let logistic = Logistic::new(self.log_odds[block].load(simd), self.signs[block].load(simd));
+            let weights = self.weights[block].load(simd);
+            let (targets, curvatures) =
+                ((-logistic.slope * weights).to_array(), (logistic.curvature * weights).to_array());
+            for ((sums, target), curvature) in sums.iter_mut().zip(targets).zip(curvatures) {
+                (sums[TARGET], sums[WEIGHT]) = (target, curvature);
+            }
+        }
+    }
+}
+
+fn draw_features(mut features: Vec<usize>, share: f32, random: &mut Random) -> Vec<usize> {
+    features.shuffle(random);
+    features.truncate(((share * features.len() as f32).round() as usize).max(1));
+    features.sort_unstable();
+    features
+}
+
+/// All rows, with those that were drawn first, and how many those are.
+fn draw_rows(count: usize, share: f32, random: &mut Random) -> (Vec<u32>, usize) {
+    let mut rows: Vec<u32> = (0..count as u32).collect();
+    if share == 1.0 {
+        return (rows, count);
+    }
+    let (limit, mut drawn) = ((share * u32::MAX as f32) as u32, 0);
+    for row in 0..count {
+        rows.swap(drawn, row);
+        drawn += usize::from(random.next_u32() < limit);
+    }
+    (rows, drawn)
+}

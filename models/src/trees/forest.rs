@@ -1,0 +1,90 @@
+use rand::{Rng, SeedableRng};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    bins::Column,
+    cut::{Sums, TARGET, WEIGHT},
+    grow::Growth,
+    sampled::Sampled,
+    tree::{Slots, Tree},
+};
+use crate::{ForestSettings, Random, TreeSettings, model::Classifier, points::Points, sample::Sample};
+
+/// Trees whose leaves hold the positive share of their rows' weight. A decision tree is a forest of one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Forest {
+    trees: Vec<Tree>,
+}
+
+impl Forest {
+    /// One tree, on every row and trying every column.
+    pub fn fit_one(settings: &TreeSettings, sample: &Sample, seed: u64) -> Self {
+        let nursery = Nursery::new(sample, settings, sample.features());
+        Self { trees: vec![nursery.grow(&sample.counts, Random::seed_from_u64(seed))] }
+    }
+
+    pub fn fit(settings: &ForestSettings, sample: &Sample, seed: u64) -> Self {
+        let &ForestSettings { trees, depth, min_leaf, feature_share, bins } = settings;
+        let features = sample.features();
+        let tries = feature_share.map_or(features.isqrt(), |share| (share * features as f32).round() as usize);
+        let nursery = Nursery::new(sample, &TreeSettings { depth, min_leaf, bins }, tries);
+        let examples = sample.unmerged();
+        let mut random = Random::seed_from_u64(seed);
+        let seeds: Vec<u64> = (0..trees).map(|_| random.next_u64()).collect();
+        let grow = |seed| {
+            let mut random = Random::seed_from_u64(seed);
+            let mut counts = vec![0; sample.rows.len()];
+            for _ in 0..examples.len() {
+                let drawn = (u64::from(random.next_u32()) * examples.len() as u64) >> 32;
+                counts[examples[drawn as usize] as usize] += 1;
+            }
+            nursery.grow(&counts, random)
+        };
+        Self { trees: seeds.into_par_iter().map(grow).collect() }
+    }
+}
+
+impl Classifier for Forest {
+    fn predict(&self, rows: Points) -> Vec<f32> {
+        Slots::new(&rows).sums(&self.trees).into_iter().map(|sum| sum / self.trees.len() as f32).collect()
+    }
+
+    fn is_sound(&self, features: usize) -> bool {
+        !self.trees.is_empty() && self.trees.iter().all(|tree| tree.is_sound(features))
+    }
+}
+
+/// What the trees of a forest share.
+struct Nursery {
+    columns: Vec<Column>,
+    /// What one example of each row adds to a node.
+    examples: Vec<Sums>,
+    settings: TreeSettings,
+    tries: usize,
+}
+
+impl Nursery {
+    fn new(sample: &Sample, settings: &TreeSettings, tries: usize) -> Self {
+        let example = |(row, &label)| {
+            let (weight, label) = (sample.example_weight(row), f32::from(label));
+            [weight * label, weight, 1.0, label]
+        };
+        let examples = sample.labels.iter().enumerate().map(example).collect();
+        Self { columns: Column::all(sample, settings.bins), examples, settings: settings.clone(), tries }
+    }
+
+    /// A tree on `counts` examples of each row.
+    fn grow(&self, counts: &[u32], random: Random) -> Tree {
+        let sums: Vec<Sums> =
+            (self.examples.iter().zip(counts)).map(|(sums, &count)| sums.map(|sum| sum * count as f32)).collect();
+        let (mut rows, mut drawn) = (vec![0; counts.len()], 0);
+        for (row, &count) in (0..).zip(counts) {
+            rows[drawn] = row;
+            drawn += usize::from(count > 0);
+        }
+        let mut search = Sampled::new(&self.columns, &sums, self.settings.min_leaf, self.tries, random);
+        let growth = Growth { columns: &self.columns, sums: &sums, depth: self.settings.depth, leaves: None };
+        growth.grow(&mut rows[..drawn], drawn, &mut search, |_, total| total[TARGET] / total[WEIGHT])
+    }
+}

@@ -1,0 +1,12 @@
+//! Decision trees, random forests and boosted trees, all grown by [`grow`].
+
+mod bins;
+mod boost;
+mod cut;
+mod forest;
+mod grow;
+mod inherited;
+mod sampled;
+mod tree;
+
+pub(crate) use self::{bins::Ranks, boost::Boost, forest::Forest};

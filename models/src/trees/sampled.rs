@@ -1,0 +1,216 @@
+//! The search for deep trees, whose nodes are mostly small and each try their own draw of columns.
+//!
+//! Its cost follows the rows in a node and not the number of bins.
+
+use fearless_simd::{f32x4, prelude::*};
+use rand::RngExt;
+
+use super::{
+    bins::{Column, MISSING},
+    cut::{POSITIVE_ROWS, ROWS, Rules, Split, Sums, TARGET, WEIGHT, load},
+    grow::Search,
+};
+use crate::{
+    Random,
+    settings::MAX_BINS,
+    vector::{LANES, Vector, vectorised},
+};
+
+const WORD: usize = u64::BITS as usize;
+
+pub(super) struct Sampled<'a> {
+    columns: &'a [Column],
+    sums: &'a [Sums],
+    rules: Rules,
+    tries: usize,
+    random: Random,
+    features: Vec<usize>,
+    /// All zero between uses, as is `occupied`, which has a bit for each bin.
+    histogram: Vec<Sums>,
+    occupied: [u64; (MAX_BINS + 1) / WORD],
+    /// The bins that hold rows, and the sums up to each.
+    bins: Vec<u16>,
+    running: Vec<Sums>,
+}
+
+impl<'a> Sampled<'a> {
+    /// Each node tries `tries` columns, or more if none of them can split it.
+    pub fn new(columns: &'a [Column], sums: &'a [Sums], min_leaf: usize, tries: usize, random: Random) -> Self {
+        let size = columns.iter().map(Column::size).max().unwrap_or(0) + LANES;
+        Self {
+            columns,
+            sums,
+            rules: Rules { rows: min_leaf as f32, weight: 0.0, l2: 0.0 },
+            tries,
+            random,
+            features: (0..columns.len()).collect(),
+            histogram: vec![[0.0; 4]; size],
+            occupied: [0; _],
+            bins: vec![0; size],
+            running: vec![[0.0; 4]; size],
+        }
+    }
+
+    #[inline(always)]
+    fn best_of_draw<S: Simd>(&mut self, simd: S, rows: &[u32], total: &Sums) -> Option<Split> {
+        let mut best: Option<Split> = None;
+        for tried in 0..self.features.len() {
+            if tried >= self.tries && best.is_some() {
+                break;
+            }
+            let drawn = self.random.random_range(tried as u32..self.features.len() as u32);
+            self.features.swap(tried, drawn as usize);
+            let (feature, to_beat) = (self.features[tried], best.map_or(0.0, |best| best.merit));
+            let split = match self.few_bins(simd, feature, rows) {
+                Some(bins) => self.by_comparing(feature, bins, rows, total, to_beat),
+                None => self.by_counting(simd, feature, rows, to_beat),
+            };
+            // Small nodes often tie, and the cut through the widest gap is the likeliest to hold for new rows.
+            if let Some(split) = split
+                && best.is_none_or(|best| split.merit > best.merit || self.gap(&split) > self.gap(&best))
+            {
+                best = Some(split);
+            }
+        }
+        best
+    }
+
+    fn gap(&self, split: &Split) -> f32 {
+        f32::from(split.above - split.below) / self.columns[split.feature].size() as f32
+    }
+
+    /// The bins of `rows`, if they fit in one vector and no value is missing.
+    #[inline(always)]
+    fn few_bins<S: Simd>(&self, simd: S, feature: usize, rows: &[u32]) -> Option<Vector<S>> {
+        if rows.len() > LANES {
+            return None;
+        }
+        let mut bins = [f32::INFINITY; LANES];
+        for (bin, &row) in bins.iter_mut().zip(rows) {
+            *bin = self.columns[feature].bins[row as usize].into();
+        }
+        let bins = Vector::load_array(simd, bins);
+        if bins.simd_eq(f32::from(MISSING)).any_true() { None } else { Some(bins) }
+    }
+
+    /// Tries a cut after every row at once, which needs no sorting.
+    #[inline(always)]
+    fn by_comparing<S: Simd>(
+        &self,
+        feature: usize,
+        bins: Vector<S>,
+        rows: &[u32],
+        total: &Sums,
+        to_beat: f32,
+    ) -> Option<Split> {
+        let mut sides = [Vector::splat(bins.simd, 0.0); 3];
+        for (&bin, &row) in bins.to_array().iter().zip(rows) {
+            let (includes_row, sums) = (bins.simd_ge(bin), &self.sums[row as usize]);
+            for part in [TARGET, WEIGHT, ROWS] {
+                sides[part] = includes_row.select(sides[part] + sums[part], sides[part]);
+            }
+        }
+        let merits = self.rules.merits(sides, total);
+        let merit = merits.reduce_max();
+        if merit < to_beat {
+            return None;
+        }
+        let beyond = Vector::splat(bins.simd, f32::INFINITY);
+        let below = merits.simd_eq(merit).select(bins, beyond).reduce_min();
+        let above = bins.simd_gt(below).select(bins, beyond).reduce_min();
+        above.is_finite().then_some(Split {
+            feature,
+            below: below as u16,
+            above: above as u16,
+            missing_above: None,
+            merit,
+        })
+    }
+
+    #[inline(always)]
+    fn by_counting<S: Simd>(&mut self, simd: S, feature: usize, rows: &[u32], to_beat: f32) -> Option<Split> {
+        let column = &self.columns[feature];
+        let is_crowded = 2 * rows.len() >= column.size();
+        let found =
+            if is_crowded { self.count_dense(simd, column, rows) } else { self.count_sparse(simd, column, rows) };
+        let (histogram, running) = (&mut self.histogram[..], &mut self.running[..]);
+        let (missing, mut sum) = (histogram[usize::from(MISSING)], f32x4::splat(simd, 0.0));
+        for (running, &bin) in running.iter_mut().zip(&self.bins[..found]) {
+            sum += load(simd, &std::mem::take(&mut histogram[usize::from(bin)]));
+            *running = sum.to_array();
+        }
+        if found < 2 {
+            return None;
+        }
+        running[found..found + LANES].fill(sum.to_array());
+        let cut = self.rules.best(simd, &running[..found.next_multiple_of(LANES)], &missing, to_beat)?;
+        let (below, above) = (self.bins[cut.position], self.bins[cut.position + 1]);
+        Some(Split { feature, below, above, missing_above: cut.missing_above, merit: cut.merit })
+    }
+
+    /// Fills the histogram and lists the bins that hold rows, by looking at every bin.
+    #[inline(always)]
+    fn count_dense<S: Simd>(&mut self, simd: S, column: &Column, rows: &[u32]) -> usize {
+        let (histogram, bins, sums) = (&mut self.histogram[..], &mut self.bins[..], self.sums);
+        let column_bins = &column.bins[..sums.len()];
+        for &row in rows {
+            let bin = &mut histogram[usize::from(column_bins[row as usize])];
+            *bin = (load(simd, bin) + load(simd, &sums[row as usize])).to_array();
+        }
+        let mut found = 0;
+        for (bin, sums) in histogram[..column.size()].iter().enumerate() {
+            bins[found] = bin as u16;
+            found += usize::from(sums[ROWS].to_bits() != 0);
+        }
+        found
+    }
+
+    /// Fills the histogram and lists the bins that hold rows, by marking each in a bitmap.
+    #[inline(always)]
+    fn count_sparse<S: Simd>(&mut self, simd: S, column: &Column, rows: &[u32]) -> usize {
+        let (histogram, bins, sums) = (&mut self.histogram[..], &mut self.bins[..], self.sums);
+        let mut words = 0_u64;
+        for &row in rows {
+            let bin = usize::from(column.bins[row as usize]);
+            histogram[bin] = (load(simd, &histogram[bin]) + load(simd, &sums[row as usize])).to_array();
+            self.occupied[bin / WORD] |= 1 << (bin % WORD);
+            words |= 1 << (bin / WORD);
+        }
+        let mut found = 0;
+        for word in set_bits(words) {
+            for bit in set_bits(std::mem::take(&mut self.occupied[word])) {
+                bins[found] = (word * WORD + bit) as u16;
+                found += 1;
+            }
+        }
+        found
+    }
+}
+
+#[inline(always)]
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (word != 0).then(|| word.trailing_zeros() as usize);
+        word &= word.wrapping_sub(1);
+        lowest
+    })
+}
+
+impl Search for Sampled<'_> {
+    type Memo = ();
+
+    fn may_split(&self, total: &Sums) -> bool {
+        total[POSITIVE_ROWS] > 0.0 && total[POSITIVE_ROWS] < total[ROWS] && total[ROWS] >= 2.0 * self.rules.rows
+    }
+
+    fn root(&mut self, _: &[u32]) {}
+
+    fn children(&mut self, (): (), _: [&[u32]; 2]) -> [(); 2] {
+        [(); 2]
+    }
+
+    fn best(&mut self, (): &(), rows: &[u32], total: &Sums) -> Option<Split> {
+        let split = vectorised!(simd => self.best_of_draw(simd, rows, total))?;
+        Some(Split { merit: self.rules.gain(split.merit, total), ..split })
+    }
+}
