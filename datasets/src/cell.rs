@@ -1,0 +1,73 @@
+//! Numbers and times as people and their programs write them in a cell.
+
+use std::borrow::Cow;
+
+use flow::Time;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
+
+/// The characters that may separate cells, most usual first.
+pub(crate) const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+
+const NO_VALUE: [&str; 9] = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"];
+const ON: [&str; 3] = ["true", "yes", "on"];
+const OFF: [&str; 3] = ["false", "no", "off"];
+
+/// The number in a cell, or `None` if it says that there is none. Programs that separate cells with
+/// semicolons do so because they write decimal commas.
+pub(crate) fn number(text: &str, separator: u8) -> Result<Option<f64>, String> {
+    let text = text.trim();
+    let plain = if separator == b';' { Cow::Owned(text.replace(',', ".")) } else { Cow::Borrowed(text) };
+    let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    match plain.parse::<f64>() {
+        // Models compute in single precision.
+        Ok(number) if (number as f32).is_finite() => Ok(Some(number)),
+        _ if is(&NO_VALUE) => Ok(None),
+        _ if is(&ON) => Ok(Some(1.0)),
+        _ if is(&OFF) => Ok(Some(0.0)),
+        _ => Err(format!("`{}` is not a plain number such as 1234.5", excerpt(text, 40))),
+    }
+}
+
+/// A time with the year first. Without an offset, it is a time in `zone`.
+pub(crate) fn time(text: &str, zone: &TimeZone) -> Result<Time, String> {
+    let text = text.trim();
+    let iso = if text.get(4..5) == Some("/") { Cow::Owned(text.replacen('/', "-", 2)) } else { Cow::Borrowed(text) };
+    let read = || {
+        let pieces = Pieces::parse(iso.as_ref()).ok()?;
+        let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        pieces.to_numeric_offset().map_or_else(|| zone.to_timestamp(civil), |offset| offset.to_timestamp(civil)).ok()
+    };
+    read().map(Time::from).ok_or_else(|| format!("`{}` is not a time such as 2024-01-31 14:05:00", excerpt(text, 40)))
+}
+
+/// The start of a text that may be very long.
+pub(crate) fn excerpt(text: &str, letters: usize) -> &str {
+    text.char_indices().nth(letters).map_or(text, |(end, _)| &text[..end])
+}
+
+/// Whether a heading has this name, whatever its case and the spaces around it.
+pub(crate) fn is_named(heading: &str, name: &str) -> bool {
+    heading.trim().eq_ignore_ascii_case(name.trim())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comma_is_a_decimal_mark_only_between_semicolons() {
+        assert_eq!(number(" 1,25 ", b';'), Ok(Some(1.25)));
+        assert_eq!((number("N/A", b','), number("TRUE", b',')), (Ok(None), Ok(Some(1.0))));
+        assert!(["1,250", "inf", "1e39", "12 C"].iter().all(|text| number(text, b',').is_err()));
+    }
+
+    #[test]
+    fn a_time_is_local_unless_it_has_an_offset_and_never_guessed() {
+        let lisbon = TimeZone::get("Europe/Lisbon").unwrap();
+        for text in ["2019-07-10 11:00:00+00:00", "2019-07-10T11:00Z", "2019/07/10 12:00:00", "2019-07-10 13:00+02"] {
+            assert_eq!(time(text, &lisbon).unwrap().to_string(), "2019-07-10T11:00:00Z", "{text}");
+        }
+        assert!(time("01/02/2024 10:00", &lisbon).is_err());
+    }
+}

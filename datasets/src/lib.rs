@@ -1,0 +1,22 @@
+//! Data on its way in and out: the public sets, the house simulator, the gateway's sources, and tables.
+
+mod catalogue;
+mod cell;
+mod gateway;
+mod layout;
+mod lines;
+mod mapping;
+mod replay;
+mod simulator;
+mod table;
+mod writer;
+
+pub use catalogue::{CATALOGUE, Dataset};
+pub use gateway::KIND as GATEWAY;
+pub use table::Table;
+pub use writer::TableWriter;
+
+/// An error about a file, which names it.
+fn failure(path: &std::path::Path, cause: impl std::fmt::Display) -> flow::Error {
+    flow::Error::failed(format!("{}: {cause}", path.display()))
+}

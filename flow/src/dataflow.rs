@@ -1,0 +1,351 @@
+//! Drives a group of nodes that hand records to each other in memory: one process's share of a plan.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{OutletId, Plan, Registry};
+use crate::stage::{Machine, Running};
+use crate::{Effect, Error, Output, Record, Time};
+
+/// A node pauses while this many of its records wait in one place.
+const BACKLOG: usize = 1024;
+
+/// The records that wait at one input of a node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inbox {
+    queue: VecDeque<Record>,
+    /// Nothing earlier follows the queue.
+    watermark: Time,
+    /// How many records the node has taken.
+    taken: u64,
+}
+
+impl Inbox {
+    pub fn extend(&mut self, records: impl IntoIterator<Item = Record>) {
+        self.queue.extend(records);
+        self.promise(self.queue.back().map_or(Time::START, |last| last.time));
+    }
+
+    pub fn promise(&mut self, watermark: Time) {
+        self.watermark = self.watermark.max(watermark);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    /// How many records have arrived so far.
+    pub fn arrived(&self) -> u64 {
+        self.taken + self.queue.len() as u64
+    }
+
+    /// The earliest time that the next record can have.
+    fn earliest(&self) -> Time {
+        self.queue.front().map_or(self.watermark, |next| next.time)
+    }
+}
+
+/// The records that wait to leave the group through one outlet.
+#[derive(Debug)]
+pub struct Exit {
+    pub outlet: OutletId,
+    pub records: Vec<Record>,
+    /// While set, the node behind it pauses.
+    pub full: bool,
+}
+
+/// How far one node has come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Standing {
+    pub node: usize,
+    /// Records taken, by input.
+    pub taken: Vec<u64>,
+    /// Records sent, by outlet.
+    pub sent: Vec<u64>,
+    /// For a source, the share that it has read.
+    pub read: Option<f64>,
+    pub ended: bool,
+    pub figures: serde_json::Value,
+}
+
+/// All that a node needs to go on after a restart.
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    #[serde(with = "serde_bytes")]
+    state: Vec<u8>,
+    inboxes: Vec<Inbox>,
+    sent: Vec<u64>,
+    watermark: Time,
+}
+
+/// Where one outlet's records go.
+#[derive(Default)]
+struct Route {
+    /// (position in the group, input)
+    inboxes: Vec<(usize, usize)>,
+    exit: Option<usize>,
+}
+
+struct Node {
+    id: usize,
+    name: String,
+    running: Running,
+    inboxes: Vec<Inbox>,
+    /// Inputs from this index on are feedback, which holds back neither watermarks nor the end.
+    forward: usize,
+    routes: Vec<Route>,
+    sent: Vec<u64>,
+    watermark: Time,
+}
+
+pub struct Dataflow {
+    nodes: Vec<Node>,
+    pub exits: Vec<Exit>,
+    /// Each with the node that asked for it.
+    pub effects: Vec<(usize, Effect)>,
+    /// Sources hold back records later than this.
+    pub until: Time,
+    scratch: Output,
+}
+
+impl Dataflow {
+    /// Opens the nodes in `group`, which must be in the plan's order. The outlets in `exits` leave it.
+    pub fn open(plan: &Plan, registry: &Registry, group: &[usize], exits: &[OutletId]) -> Result<Self, Error> {
+        let mut nodes = Vec::new();
+        for &id in group {
+            let planned = &plan.nodes[id];
+            let route = |outlet| {
+                let outlet = OutletId { node: id, outlet };
+                let inside = |(node, input)| Some((group.iter().position(|member| *member == node)?, input));
+                let inboxes = plan.readers(outlet).filter_map(inside).collect();
+                Route { inboxes, exit: exits.iter().position(|exit| *exit == outlet) }
+            };
+            let empty = Inbox { queue: VecDeque::new(), watermark: Time::START, taken: 0 };
+            nodes.push(Node {
+                id,
+                name: planned.name.clone(),
+                running: registry.open(plan, id)?.0,
+                inboxes: vec![empty; planned.inputs.len()],
+                forward: planned.inputs.iter().filter(|input| !input.feedback).count(),
+                routes: (0..planned.outlets.len()).map(route).collect(),
+                sent: vec![0; planned.outlets.len()],
+                watermark: Time::START,
+            });
+        }
+        let exits = exits.iter().map(|&outlet| Exit { outlet, records: Vec::new(), full: false }).collect();
+        Ok(Self { nodes, exits, effects: Vec::new(), until: Time::END, scratch: Output::default() })
+    }
+
+    /// Runs all that leads to `outlets` in this thread, and hands over their records and all effects as they come.
+    pub fn drain<E: From<Error>>(
+        plan: &Plan,
+        registry: &Registry,
+        outlets: &[OutletId],
+        mut take: impl FnMut(Vec<Record>, Vec<Effect>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut dataflow = Self::open(plan, registry, &plan.leading_to(outlets), outlets)?;
+        while dataflow.step(|| true)? {
+            let records = dataflow.exits.iter_mut().flat_map(|exit| exit.records.drain(..)).collect();
+            take(records, dataflow.effects.drain(..).map(|(_, effect)| effect).collect())?;
+        }
+        if dataflow.has_ended() { Ok(()) } else { Err(Error::failed("the stages wait for each other").into()) }
+    }
+
+    fn position(&self, node: usize) -> usize {
+        self.nodes.iter().position(|member| member.id == node).expect("the node is in this group")
+    }
+
+    pub fn inbox(&mut self, node: usize, input: usize) -> &mut Inbox {
+        let at = self.position(node);
+        &mut self.nodes[at].inboxes[input]
+    }
+
+    /// The promise that holds for a node's output, after the records that it has sent.
+    pub fn watermark(&self, node: usize) -> Time {
+        self.nodes[self.position(node)].watermark
+    }
+
+    /// Whether every node has sent its last record and taken the last one sent to it.
+    pub fn has_ended(&self) -> bool {
+        let drained = |inbox: &Inbox| inbox.earliest() == Time::END;
+        self.nodes.iter().all(|node| node.watermark == Time::END && node.inboxes.iter().all(drained))
+    }
+
+    /// The time of the earliest record that a source holds back.
+    pub fn next_time(&mut self) -> Result<Time, Error> {
+        let mut earliest = Time::END;
+        for at in 0..self.nodes.len() {
+            if let Running::Source(source) = &mut self.nodes[at].running {
+                earliest = earliest.min(source.next_time(&mut self.scratch)?);
+                self.route(at);
+            }
+        }
+        Ok(earliest)
+    }
+
+    /// Gives each node a turn, which lasts while it has work and `more` agrees. Returns whether any moved.
+    pub fn step(&mut self, mut more: impl FnMut() -> bool) -> Result<bool, Error> {
+        let mut moved = false;
+        for at in 0..self.nodes.len() {
+            let turn = self.turn(at, &mut more);
+            moved |= turn.map_err(|error| Error::failed(format!("stage `{}`: {error}", self.nodes[at].name)))?;
+        }
+        Ok(moved)
+    }
+
+    fn turn(&mut self, at: usize, more: &mut impl FnMut() -> bool) -> Result<bool, Error> {
+        if self.nodes[at].watermark == Time::END {
+            // Feedback about the last rounds comes too late to matter.
+            let late = |inbox: &mut Inbox| {
+                let count = inbox.queue.drain(..).count();
+                inbox.taken += count as u64;
+                count
+            };
+            return Ok(self.nodes[at].inboxes.iter_mut().map(late).sum::<usize>() > 0);
+        }
+        let mut fired = 0;
+        while fired < BACKLOG && !self.is_blocked(at) && self.fire(at)? {
+            fired += 1;
+            self.route(at);
+            if !more() {
+                break;
+            }
+        }
+        Ok(self.advance(at)? || fired > 0)
+    }
+
+    fn is_blocked(&self, at: usize) -> bool {
+        let backed_up = |&(node, input): &(usize, usize)| {
+            input < self.nodes[node].forward && self.nodes[node].inboxes[input].queue.len() >= BACKLOG
+        };
+        let full = |route: &Route| route.exit.is_some_and(|exit| self.exits[exit].full);
+        self.nodes[at].routes.iter().any(|route| full(route) || route.inboxes.iter().any(backed_up))
+    }
+
+    /// Lets the node handle one record, if one is due.
+    fn fire(&mut self, at: usize) -> Result<bool, Error> {
+        let Node { running, inboxes, forward, .. } = &mut self.nodes[at];
+        match running {
+            Running::Source(source) => {
+                let next = source.next_time(&mut self.scratch)?;
+                if next == Time::END || next > self.until {
+                    return Ok(false);
+                }
+                source.send_next(&mut self.scratch)?;
+            }
+            Running::Stage(machine) => {
+                let Some(input) = next_input(machine.as_ref(), &inboxes[..*forward]) else { return Ok(false) };
+                let Some(record) = inboxes[input].queue.pop_front() else { return Ok(false) };
+                inboxes[input].taken += 1;
+                machine.record(input, record, &mut self.scratch)?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Moves the node's watermark on, and returns whether that changed anything.
+    fn advance(&mut self, at: usize) -> Result<bool, Error> {
+        let Node { running, inboxes, forward, .. } = &mut self.nodes[at];
+        let promised = match running {
+            Running::Source(source) => match source.next_time(&mut self.scratch)? {
+                Time::END => Time::END,
+                next => next.min(self.until),
+            },
+            Running::Stage(machine) => {
+                let earliest = inboxes[..*forward].iter().map(Inbox::earliest).min().unwrap_or(Time::END);
+                let awaits_feedback = machine.wants().is_some_and(|input| input >= *forward);
+                if awaits_feedback || earliest == Time::START {
+                    return Ok(false);
+                }
+                machine.watermark(earliest, &mut self.scratch)?
+            }
+        };
+        let sent = self.route(at);
+        if promised <= self.nodes[at].watermark {
+            return Ok(sent);
+        }
+        self.nodes[at].watermark = promised;
+        let readers: Vec<_> = self.nodes[at].routes.iter().flat_map(|route| route.inboxes.clone()).collect();
+        for (node, input) in readers {
+            self.nodes[node].inboxes[input].promise(promised);
+        }
+        Ok(true)
+    }
+
+    /// Delivers what the node just made, and returns whether there was anything.
+    fn route(&mut self, at: usize) -> bool {
+        let any = !(self.scratch.records.is_empty() && self.scratch.effects.is_empty());
+        let (id, routes) = (self.nodes[at].id, std::mem::take(&mut self.nodes[at].routes));
+        self.effects.extend(self.scratch.effects.drain(..).map(|effect| (id, effect)));
+        for (outlet, record) in self.scratch.records.drain(..) {
+            self.nodes[at].sent[outlet] += 1;
+            let Route { inboxes, exit } = &routes[outlet];
+            let mut copies = std::iter::repeat_n(record, inboxes.len() + usize::from(exit.is_some()));
+            for &(node, input) in inboxes {
+                self.nodes[node].inboxes[input].extend(copies.next());
+            }
+            if let Some(exit) = exit {
+                self.exits[*exit].records.extend(copies.next());
+            }
+        }
+        self.nodes[at].routes = routes;
+        any
+    }
+
+    /// Retires every stage of the group. See [`Stage::retire`](crate::Stage::retire).
+    pub fn retire(&mut self) {
+        for node in &mut self.nodes {
+            if let Running::Stage(machine) = &mut node.running {
+                machine.retire();
+            }
+        }
+    }
+
+    pub fn standings(&self) -> Vec<Standing> {
+        let standing = |node: &Node| {
+            let (read, figures) = match &node.running {
+                Running::Source(source) => (Some(source.progress()), serde_json::Value::Null),
+                Running::Stage(machine) => (None, machine.figures()),
+            };
+            let taken = node.inboxes.iter().map(|inbox| inbox.taken).collect();
+            Standing { node: node.id, taken, sent: node.sent.clone(), read, ended: node.watermark == Time::END, figures }
+        };
+        self.nodes.iter().map(standing).collect()
+    }
+
+    /// The state of every node. The exits and effects must have been emptied.
+    pub fn save(&self) -> Result<Vec<Snapshot>, Error> {
+        let snapshot = |node: &Node| {
+            let state = match &node.running {
+                Running::Source(source) => source.position()?,
+                Running::Stage(machine) => machine.save()?,
+            };
+            Ok(Snapshot { state, inboxes: node.inboxes.clone(), sent: node.sent.clone(), watermark: node.watermark })
+        };
+        self.nodes.iter().map(snapshot).collect()
+    }
+
+    pub fn restore(&mut self, snapshots: Vec<Snapshot>) -> Result<(), Error> {
+        let fits = |(node, saved): (&Node, &Snapshot)| {
+            node.inboxes.len() == saved.inboxes.len() && node.sent.len() == saved.sent.len()
+        };
+        if snapshots.len() != self.nodes.len() || !self.nodes.iter().zip(&snapshots).all(fits) {
+            return Err(Error::damaged("it belongs to another plan"));
+        }
+        for (node, Snapshot { state, inboxes, sent, watermark }) in self.nodes.iter_mut().zip(snapshots) {
+            match &mut node.running {
+                Running::Source(source) => source.seek(&state)?,
+                Running::Stage(machine) => machine.restore(&state)?,
+            }
+            (node.inboxes, node.sent, node.watermark) = (inboxes, sent, watermark);
+        }
+        Ok(())
+    }
+}
+
+/// The input whose record is next: the one asked for, or else the earliest, with ties going to the first.
+/// If that input is empty, the stage waits, since its next record may still come before the others'.
+fn next_input(machine: &dyn Machine, inboxes: &[Inbox]) -> Option<usize> {
+    machine.wants().or_else(|| (0..inboxes.len()).min_by_key(|&input| inboxes[input].earliest()))
+}

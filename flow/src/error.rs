@@ -1,0 +1,35 @@
+/// Why a stage, a source or a decoder could not go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The message is complete and meant for the user.
+    #[error("{0}")]
+    Failed(String),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+    #[error("it ends too early")]
+    Truncated,
+    #[error("it has format version {found}, and this build reads up to {known}; upgrade mlflow-iot")]
+    Newer { found: u16, known: u16 },
+}
+
+impl Error {
+    pub fn failed(message: impl std::fmt::Display) -> Self {
+        Self::Failed(message.to_string())
+    }
+
+    pub fn damaged(reason: impl std::fmt::Display) -> Self {
+        Self::Damaged(reason.to_string())
+    }
+}
+
+impl From<postcard::Error> for Error {
+    fn from(error: postcard::Error) -> Self {
+        Self::damaged(error)
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::damaged(error)
+    }
+}

@@ -1,0 +1,130 @@
+//! What a stage kind sees while the plan is made, and what it answers with.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeValue, ValueDeserializer};
+
+use super::problem::suggest;
+use super::{Problems, Spot, Surroundings};
+use crate::Schema;
+
+/// A named output of a stage.
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub(super) name: &'static str,
+    pub(super) schema: Schema,
+    pub(super) split: bool,
+    pub(super) kept: bool,
+}
+
+impl Port {
+    pub fn new(name: &'static str, schema: Schema) -> Self {
+        Self { name, schema, split: false, kept: false }
+    }
+
+    /// Gives each reader an outlet of its own, so that each can be sent something different.
+    /// Split ports must be listed last.
+    pub fn split(self) -> Self {
+        Self { split: true, ..self }
+    }
+
+    /// Makes the port's records a result of the run.
+    pub fn kept(self) -> Self {
+        Self { kept: true, ..self }
+    }
+}
+
+/// A source that a member brings along. It runs in the member's process, as a node of the same kind
+/// with no inputs.
+pub struct Feed {
+    pub settings: serde_json::Value,
+    pub port: Port,
+}
+
+/// One node that a stage's table expands to.
+pub struct Member {
+    /// Its house or model, if the stage can have several members.
+    pub name: Option<String>,
+    pub settings: serde_json::Value,
+    pub ports: Vec<Port>,
+    pub feed: Option<Feed>,
+    /// Whether the run goes on if this member keeps failing.
+    pub dispensable: bool,
+}
+
+impl Member {
+    pub fn new(settings: &impl Serialize, ports: impl Into<Vec<Port>>) -> Self {
+        Self { name: None, settings: serde_json::json!(settings), ports: ports.into(), feed: None, dispensable: false }
+    }
+}
+
+/// One stage's table, with what is known about its inputs.
+pub struct Draft<'a, 'i> {
+    pub stage: &'a str,
+    pub surroundings: &'a Surroundings,
+    pub(super) table: &'a Spanned<DeValue<'i>>,
+    /// The table without the keys that every stage has.
+    pub(super) settings: Spanned<DeValue<'i>>,
+    /// Unknown if an earlier stage has problems.
+    pub(super) inputs: Option<Vec<Port>>,
+    pub(super) problems: &'a mut Problems,
+}
+
+impl<'i> Draft<'_, 'i> {
+    /// The table as a `T`. Faulty keys are reported and fall back to their defaults, so that checking goes on.
+    pub fn settings<T: DeserializeOwned>(&mut self) -> Option<T> {
+        self.problems.read(&self.settings)
+    }
+
+    /// The table as written, for settings that need more than serde.
+    pub fn table(&self) -> &Spanned<DeValue<'i>> {
+        self.table
+    }
+
+    /// Like [`settings`](Self::settings), for a part of the table and a reader chosen at run time.
+    pub fn read<T>(
+        &mut self,
+        value: &Spanned<DeValue<'i>>,
+        read: impl Fn(ValueDeserializer<'i>) -> Result<T, toml::de::Error>,
+    ) -> Option<T> {
+        self.problems.read_with(value, read)
+    }
+
+    /// The schemas of the inputs from ports of this name.
+    pub fn schemas(&self, port: &str) -> Option<Vec<Schema>> {
+        Some(self.inputs.as_ref()?.iter().filter(|input| input.name == port).map(|input| input.schema.clone()).collect())
+    }
+
+    /// The schema of the one input from a port of this name, and what it says about its stream.
+    pub fn only<T: DeserializeOwned>(&mut self, port: &str) -> Option<(Schema, T)> {
+        let mut schemas = self.schemas(port)?;
+        if schemas.len() > 1 {
+            let message = format!("stage `{}` reads one stream of {port}, and is given {}", self.stage, schemas.len());
+            self.problem(Spot::Value(&["inputs"]), message, "merge rows with an `aggregator` first");
+        }
+        let schema = schemas.pop()?;
+        let about = T::deserialize(&schema.about).ok()?;
+        Some((schema, about))
+    }
+
+    pub fn problem(&mut self, spot: Spot, message: impl Into<String>, hint: impl Into<String>) {
+        self.problems.add(spot.locate(self.table), message, hint);
+    }
+
+    /// Reports that the value of `key` breaks `rule`, unless it `holds`.
+    pub fn require(&mut self, holds: bool, key: &str, rule: &str) {
+        if !holds {
+            self.problem(Spot::Value(&[key]), format!("`{key}` must be {rule}"), "");
+        }
+    }
+
+    /// Reports a name that is none of the `known` ones, and returns whether it was known.
+    pub fn among(&mut self, spot: Spot, what: &str, given: &str, known: &[impl AsRef<str>]) -> bool {
+        let is_known = known.iter().any(|name| name.as_ref() == given);
+        if !is_known {
+            self.problem(spot, format!("there is no {what} `{given}`"), suggest(given, known));
+        }
+        is_known
+    }
+}

@@ -1,0 +1,127 @@
+//! The plan: a pipeline file, checked and expanded into the graph that runs.
+
+mod compile;
+mod draft;
+mod draw;
+mod problem;
+mod registry;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+pub use compile::{Surroundings, compile};
+pub use draft::{Draft, Feed, Member, Port};
+pub use problem::{Problems, Spot};
+pub use registry::{Kind, Opening, Registry};
+
+use crate::Schema;
+
+/// Every node comes after those that it reads from, feedback aside.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub seed: u64,
+    pub nodes: Vec<Node>,
+}
+
+/// One running copy of a stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    /// `trainer.svm`, or just `filler` for a stage with one member.
+    pub name: String,
+    /// The table that it came from.
+    pub stage: String,
+    /// Its house or model, for a stage with several members.
+    pub member: Option<String>,
+    pub kind: String,
+    pub process: String,
+    pub dispensable: bool,
+    pub settings: serde_json::Value,
+    pub inputs: Vec<Input>,
+    pub outlets: Vec<Outlet>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub from: OutletId,
+    /// Feedback runs against the flow, and is read only when the stage asks for it.
+    pub feedback: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct OutletId {
+    pub node: usize,
+    pub outlet: usize,
+}
+
+/// One stream out of a node: a port, or one reader's copy of a split port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outlet {
+    pub port: String,
+    pub schema: Schema,
+    /// Whether it is a result of the run, and so logged whole even if nothing reads it.
+    pub kept: bool,
+}
+
+/// An outlet's way into a node of another process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Link {
+    pub from: OutletId,
+    pub to: usize,
+    pub input: usize,
+}
+
+impl Plan {
+    pub fn outlet(&self, id: OutletId) -> &Outlet {
+        &self.nodes[id.node].outlets[id.outlet]
+    }
+
+    pub fn outlets(&self) -> impl Iterator<Item = OutletId> {
+        let of_node = |(node, planned): (usize, &Node)| (0..planned.outlets.len()).map(move |outlet| OutletId { node, outlet });
+        self.nodes.iter().enumerate().flat_map(of_node)
+    }
+
+    /// Every (node, input, edge) of the graph.
+    pub fn edges(&self) -> impl Iterator<Item = (usize, usize, Input)> {
+        let nodes = self.nodes.iter().enumerate();
+        nodes.flat_map(|(id, node)| node.inputs.iter().enumerate().map(move |(at, input)| (id, at, *input)))
+    }
+
+    /// The (node, input) pairs that read an outlet.
+    pub fn readers(&self, outlet: OutletId) -> impl Iterator<Item = (usize, usize)> {
+        self.edges().filter(move |(_, _, input)| input.from == outlet).map(|(node, at, _)| (node, at))
+    }
+
+    /// The edges that cross between processes. A link's index here is its name on the transport.
+    pub fn links(&self) -> Vec<Link> {
+        let crossing = self.edges().filter(|(to, _, input)| self.nodes[*to].process != self.nodes[input.from.node].process);
+        crossing.map(|(to, input, edge)| Link { from: edge.from, to, input }).collect()
+    }
+
+    pub fn processes(&self) -> Vec<&str> {
+        let mut seen = BTreeSet::new();
+        self.nodes.iter().map(|node| node.process.as_str()).filter(|process| seen.insert(*process)).collect()
+    }
+
+    /// The nodes of one process.
+    pub fn group(&self, process: &str) -> Vec<usize> {
+        (0..self.nodes.len()).filter(|&node| self.nodes[node].process == process).collect()
+    }
+
+    /// The nodes of one kind.
+    pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(move |&node| self.nodes[node].kind == kind)
+    }
+
+    /// The nodes without which these outlets would send nothing.
+    pub fn leading_to(&self, outlets: &[OutletId]) -> Vec<usize> {
+        let mut needed = BTreeSet::new();
+        let mut open: Vec<usize> = outlets.iter().map(|outlet| outlet.node).collect();
+        while let Some(node) = open.pop() {
+            if needed.insert(node) {
+                open.extend(self.nodes[node].inputs.iter().map(|input| input.from.node));
+            }
+        }
+        needed.into_iter().collect()
+    }
+}

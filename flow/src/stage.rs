@@ -1,0 +1,113 @@
+//! What a node of the graph runs: a stage, which is pure, or a source, which reads from outside.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Output, Record, Time};
+
+/// A deterministic state machine. `self` holds the settings, and everything that changes is in `State`.
+///
+/// Each port's records are sent in time order. Watermarks come at arbitrary moments, so they may
+/// bring records forward but never change which records are sent, or in what order.
+pub trait Stage: Send + 'static {
+    type State: Default + Serialize + DeserializeOwned + Send;
+
+    /// Takes one record from the input with this index.
+    fn record(&self, state: &mut Self::State, input: usize, record: Record, out: &mut Output) -> Result<(), Error>;
+
+    /// The only input that the stage will take from next. With `None`, inputs are merged by time.
+    fn wants(&self, _state: &Self::State) -> Option<usize> {
+        None
+    }
+
+    /// Learns that no input will bring a record before `time`, and answers with the same promise about
+    /// its own output. At [`Time::END`] it must send all that it still holds.
+    fn watermark(&self, _state: &mut Self::State, time: Time, _out: &mut Output) -> Result<Time, Error> {
+        Ok(time)
+    }
+
+    /// Tells a [dispensable](crate::plan::Member::dispensable) stage that its next record keeps failing.
+    /// From here on it must only give its readers what they need to go on without it.
+    fn retire(&self, _state: &mut Self::State) {}
+
+    /// Counts for the progress display and the summary.
+    fn figures(&self, _state: &Self::State) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+}
+
+/// A connector that brings records in from outside, in time order, and can go back to a position.
+pub trait Source: Send {
+    /// The time of the next record, or [`Time::END`].
+    fn next_time(&mut self, out: &mut Output) -> Result<Time, Error>;
+
+    /// Sends the record that [`next_time`](Self::next_time) announced.
+    fn send_next(&mut self, out: &mut Output) -> Result<(), Error>;
+
+    /// How much has been read, from 0 to 1.
+    fn progress(&self) -> f64;
+
+    fn position(&self) -> Result<Vec<u8>, Error>;
+
+    fn seek(&mut self, position: &[u8]) -> Result<(), Error>;
+}
+
+/// A stage together with its state, or a source.
+pub struct Operator(pub(crate) Running);
+
+impl Operator {
+    pub fn stage<S: Stage>(stage: S) -> Self {
+        Self(Running::Stage(Box::new((stage, S::State::default()))))
+    }
+
+    pub fn source(source: impl Source + 'static) -> Self {
+        Self(Running::Source(Box::new(source)))
+    }
+}
+
+pub(crate) enum Running {
+    Stage(Box<dyn Machine>),
+    Source(Box<dyn Source>),
+}
+
+/// [`Stage`] with its state type hidden.
+pub(crate) trait Machine: Send {
+    fn record(&mut self, input: usize, record: Record, out: &mut Output) -> Result<(), Error>;
+    fn wants(&self) -> Option<usize>;
+    fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error>;
+    fn retire(&mut self);
+    fn figures(&self) -> serde_json::Value;
+    fn save(&self) -> Result<Vec<u8>, Error>;
+    fn restore(&mut self, state: &[u8]) -> Result<(), Error>;
+}
+
+impl<S: Stage> Machine for (S, S::State) {
+    fn record(&mut self, input: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        self.0.record(&mut self.1, input, record, out)
+    }
+
+    fn wants(&self) -> Option<usize> {
+        self.0.wants(&self.1)
+    }
+
+    fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error> {
+        self.0.watermark(&mut self.1, time, out)
+    }
+
+    fn retire(&mut self) {
+        self.0.retire(&mut self.1);
+    }
+
+    fn figures(&self) -> serde_json::Value {
+        self.0.figures(&self.1)
+    }
+
+    fn save(&self) -> Result<Vec<u8>, Error> {
+        Ok(postcard::to_stdvec(&self.1)?)
+    }
+
+    fn restore(&mut self, state: &[u8]) -> Result<(), Error> {
+        self.1 = postcard::from_bytes(state)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! A run's folder: who may use it, and what it remembers between starts.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use flow::plan::{OutletId, Plan};
+use flow::{Record, batch};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Files, RealDisk, UNFINISHED};
+use crate::worker::{REJECTS, STATE, log_folder, process_folder};
+use crate::{Error, Measures, log};
+
+const PLAN: &str = "plan.json";
+const MEASURES: &str = "measures.json";
+const FINISHED: &str = "finished";
+const FORMAT: u16 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u16,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub struct RunFolder {
+    pub files: Files,
+    pub plan: Plan,
+    /// Held by the supervisor for as long as it lives.
+    _claim: Option<File>,
+}
+
+fn read_json<T: DeserializeOwned>(files: &Files, name: &str) -> Result<Option<T>, Error> {
+    let parse = |bytes: Vec<u8>| match serde_json::from_slice(&bytes)? {
+        Versioned { format: found, content: () } if found > FORMAT => Err(flow::Error::Newer { found, known: FORMAT }),
+        _ => Ok(serde_json::from_slice(&bytes)?),
+    };
+    files.read(name.as_ref())?.map(parse).transpose().map_err(|cause| files.damaged(name.as_ref(), cause))
+}
+
+fn write_json(files: &Files, name: &str, content: &impl Serialize) -> Result<(), Error> {
+    let json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, content }).map_err(Error::failed)?;
+    files.replace(name.as_ref(), &json)
+}
+
+/// The first way in which `new` differs from `old`, in the user's words.
+fn difference(old: &Plan, new: &Plan) -> Option<String> {
+    let only_in = |a: &Plan, b: &Plan| {
+        let missing = a.nodes.iter().find(|node| b.nodes.iter().all(|other| other.name != node.name));
+        missing.map(|node| node.name.clone())
+    };
+    if old.seed != new.seed {
+        return Some(format!("its seed was {}", old.seed));
+    }
+    if let Some(name) = only_in(new, old) {
+        return Some(format!("it had no `{name}`"));
+    }
+    if let Some(name) = only_in(old, new) {
+        return Some(format!("it also had `{name}`"));
+    }
+    let (old, new) = old.nodes.iter().zip(&new.nodes).find(|(old, new)| old != new)?;
+    let changed = old.settings.as_object().into_iter().flatten().find(|(key, value)| new.settings[key] != **value);
+    Some(match changed {
+        Some((key, value)) if old.name == new.name => format!("`{key}` of `{}` was {value}", old.name),
+        _ => format!("`{}` was connected differently", old.name),
+    })
+}
+
+impl RunFolder {
+    /// Takes a folder for this plan: an empty one, or one in which the same plan stopped early.
+    pub fn claim(path: &Path, plan: Plan) -> Result<Self, Error> {
+        let refuse = |reason: String| Err(Error::Refused(format!("{} {reason}", path.display())));
+        if path.is_file() {
+            return refuse("is a file; give --out a folder".into());
+        }
+        let claim = fs::create_dir_all(path).and_then(|()| File::open(path)).map_err(|cause| Error::file(path, cause))?;
+        match claim.try_lock() {
+            Err(TryLockError::WouldBlock) => return refuse("is in use by a run that is still going".into()),
+            locked => locked.map_err(|cause| Error::file(path, cause.into()))?,
+        }
+        let files = Files::new(Arc::new(RealDisk), path);
+        let names = files.list("".as_ref())?;
+        match read_json(&files, PLAN)?.map(|stored| difference(&stored, &plan)) {
+            _ if names.iter().any(|name| name == FINISHED) => {
+                return refuse("holds a finished run, which is never overwritten; choose another --out".into());
+            }
+            Some(Some(how)) => return refuse(format!("holds a run of a different plan: {how}; choose another --out")),
+            Some(None) => {}
+            None if names.iter().all(|name| *name == format!("{PLAN}.{UNFINISHED}")) => {
+                write_json(&files, PLAN, &plan)?;
+                files.sync()?;
+            }
+            None => return refuse("already holds other files; give --out a new or empty folder".into()),
+        }
+        Ok(Self { files, plan, _claim: Some(claim) })
+    }
+
+    /// Opens a run that is going, has stopped or has finished.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let files = Files::new(Arc::new(RealDisk), path);
+        let not_a_run = || Error::Refused(format!("{} is not a run's folder: it has no {PLAN}", path.display()));
+        Ok(Self { plan: read_json(&files, PLAN)?.ok_or_else(not_a_run)?, files, _claim: None })
+    }
+
+    /// Whether an earlier start left work to continue.
+    pub fn has_begun(&self) -> bool {
+        self.files.path(STATE).exists()
+    }
+
+    pub fn measures(&self) -> Result<Measures, Error> {
+        let measures = read_json(&self.files, MEASURES)?.unwrap_or_else(|| Measures::new(&self.plan));
+        let shape = |measures: &Measures| {
+            let ports = measures.standings.iter().map(|standing| (standing.taken.len(), standing.sent.len()));
+            (measures.links.len(), ports.collect::<Vec<_>>())
+        };
+        if shape(&measures) != shape(&Measures::new(&self.plan)) {
+            return Err(self.files.damaged(MEASURES.as_ref(), flow::Error::damaged("it belongs to another plan")));
+        }
+        Ok(measures)
+    }
+
+    pub(crate) fn save(&self, measures: &Measures) -> Result<(), Error> {
+        write_json(&self.files, MEASURES, measures)
+    }
+
+    /// Writes a new secret, as `user:password`, to a file that only its owner can read.
+    pub(crate) fn new_secret(&self) -> Result<PathBuf, Error> {
+        let name = Path::new(STATE).join(".secret");
+        self.files.remove(&name)?;
+        let (path, secret) = (self.files.path(name), format!("run:{}", crate::transport::random_name()?));
+        let create = |()| OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let file = fs::create_dir_all(self.files.path(STATE)).and_then(create);
+        file.and_then(|mut file| file.write_all(secret.as_bytes())).map_err(|cause| Error::file(&path, cause))?;
+        Ok(path)
+    }
+
+    /// Hands over the records that a kept outlet has sent so far.
+    pub fn results(&self, outlet: OutletId, mut take: impl FnMut(Vec<Record>)) -> Result<(), Error> {
+        let schema = &self.plan.outlet(outlet).schema;
+        log::read(&self.files, &log_folder(&self.plan, outlet), |entry| batch::decode(&entry.bytes, schema).map(&mut take))
+    }
+
+    /// Joins the processes' rejects into one file, if there are any.
+    pub fn gather_rejects(&self) -> Result<(), Error> {
+        let parts = self.plan.processes().into_iter().map(|process| process_folder(process).join(REJECTS));
+        let parts: Vec<_> = parts.filter_map(|part| File::open(self.files.path(part)).ok()).collect();
+        let path = self.files.path(REJECTS);
+        let join = |mut whole: File| {
+            parts.iter().try_for_each(|mut part| std::io::copy(&mut part, &mut whole).map(drop))?;
+            whole.sync_all()
+        };
+        if parts.is_empty() { Ok(()) } else { File::create(&path).and_then(join).map_err(|cause| Error::file(&path, cause)) }
+    }
+
+    /// Marks the run as finished, and removes what was only needed to continue it.
+    pub fn finish(self) -> Result<(), Error> {
+        self.files.sync()?;
+        self.files.replace(FINISHED.as_ref(), b"")?;
+        self.files.sync()?;
+        let state = self.files.path(STATE);
+        fs::remove_dir_all(&state).map_err(|cause| Error::file(&state, cause))
+    }
+}

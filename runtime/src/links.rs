@@ -1,0 +1,150 @@
+//! One process's ends of its links. The stage's thread, the transport's threads and a timer all call
+//! in here, so frames and probes are answered while a stage computes.
+
+use std::collections::BTreeMap;
+use std::sync::{Condvar, Mutex, OnceLock};
+use std::time::Duration;
+
+use flow::Time;
+use flow::link::{Delivery, Frame, Receiver, Sender, Traffic};
+
+use crate::Error;
+use crate::disk::lock;
+use crate::log::{Extent, Log};
+
+/// Hands a frame to the other end of the link with this index. It never waits, and may lose the frame.
+pub type Wire = Box<dyn Fn(usize, Vec<u8>) + Send + Sync>;
+
+/// The sending end of a link.
+pub(crate) struct Outbound {
+    pub log: usize,
+    pub sender: Sender,
+    /// A consumer reads feedback only when it needs it, so that backlog holds nothing up.
+    pub feedback: bool,
+}
+
+#[derive(Default)]
+struct Ends {
+    logs: Vec<Log>,
+    outbound: BTreeMap<usize, Outbound>,
+    inbound: BTreeMap<usize, Receiver>,
+    /// Whether anything happened that the stage's thread has not looked at.
+    news: bool,
+    failure: Option<Error>,
+}
+
+pub struct Links {
+    ends: Mutex<Ends>,
+    wire: OnceLock<Wire>,
+    woken: Condvar,
+}
+
+impl Links {
+    pub(crate) fn new(logs: Vec<Log>, outbound: BTreeMap<usize, Outbound>, inbound: BTreeMap<usize, Receiver>) -> Self {
+        let ends = Ends { logs, outbound, inbound, ..Ends::default() };
+        Self { ends: Mutex::new(ends), wire: OnceLock::new(), woken: Condvar::new() }
+    }
+
+    /// Until this is called, frames are lost.
+    pub fn connect(&self, wire: Wire) {
+        self.wire.get_or_init(|| wire);
+    }
+
+    /// Sends what is due on one link. The lock is held throughout, which keeps the frames in order.
+    fn pump(&self, ends: &mut Ends, link: usize, now: Duration) {
+        let send = |frame| self.wire.get().map_or((), |wire| wire(link, frame));
+        if let Some(ack) = ends.inbound.get_mut(&link).and_then(Receiver::poll) {
+            send(ack);
+        }
+        let Some(Outbound { log, sender, .. }) = ends.outbound.get_mut(&link) else { return };
+        while let Some(polled) = sender.poll(&mut ends.logs[*log], now).transpose() {
+            match polled {
+                Ok(frame) => send(frame),
+                Err(error) => {
+                    (ends.failure, ends.news) = (Some(error), true);
+                    return self.woken.notify_one();
+                }
+            }
+        }
+    }
+
+    /// Takes a frame from the transport. One that cannot be read counts as lost.
+    pub fn deliver(&self, link: usize, bytes: &[u8], now: Duration) {
+        let Ok(frame) = Frame::decode(bytes) else { return };
+        let mut ends = lock(&self.ends);
+        if let Some(receiver) = ends.inbound.get_mut(&link) {
+            receiver.receive(frame);
+        } else if let Some(outbound) = ends.outbound.get_mut(&link) {
+            outbound.sender.receive(frame, now);
+        }
+        self.pump(&mut ends, link, now);
+        drop(ends);
+        self.wake();
+    }
+
+    /// Sends the probes that are due, and returns whether every consumer has answered yet.
+    pub fn tick(&self, now: Duration) -> bool {
+        let mut ends = lock(&self.ends);
+        for link in ends.outbound.keys().copied().collect::<Vec<_>>() {
+            self.pump(&mut ends, link, now);
+        }
+        ends.outbound.values().all(|outbound| outbound.sender.is_answered())
+    }
+
+    pub(crate) fn wake(&self) {
+        lock(&self.ends).news = true;
+        self.woken.notify_one();
+    }
+
+    /// Waits until there is news, or for at most `patience`.
+    pub(crate) fn wait(&self, patience: Duration) {
+        if let Ok((mut ends, _)) = self.woken.wait_timeout_while(lock(&self.ends), patience, |ends| !ends.news) {
+            ends.news = false;
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        lock(&self.ends).failure.take().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn take(&self, link: usize, now: Duration) -> Option<Delivery> {
+        let mut ends = lock(&self.ends);
+        let delivery = ends.inbound.get_mut(&link)?.take();
+        self.pump(&mut ends, link, now);
+        Some(delivery)
+    }
+
+    /// Logs encoded batches, each with its number of records, and the promise that holds after them.
+    pub(crate) fn append(&self, log: usize, batches: Vec<(usize, Vec<u8>)>, watermark: Time) -> Result<(), Error> {
+        let log = &mut lock(&self.ends).logs[log];
+        batches.into_iter().try_for_each(|(count, bytes)| log.append(count, bytes))?;
+        log.watermark = watermark;
+        Ok(())
+    }
+
+    /// The bytes of a log that its slowest consumer has yet to receive.
+    pub(crate) fn backlog(&self, log: usize) -> u64 {
+        let ends = lock(&self.ends);
+        let readers = ends.outbound.values().filter(|outbound| outbound.log == log && !outbound.feedback);
+        readers.map(|outbound| ends.logs[log].bytes_from(outbound.sender.received())).max().unwrap_or(0)
+    }
+
+    /// What a checkpoint taken now should cover of each log.
+    pub(crate) fn extents(&self) -> Vec<Extent> {
+        let ends = lock(&self.ends);
+        let needed = |log| ends.outbound.values().filter(|end| end.log == log).map(|end| end.sender.durable()).min();
+        ends.logs.iter().enumerate().map(|(at, log)| log.extent(needed(at).unwrap_or(u64::MAX))).collect()
+    }
+
+    /// Notes that a checkpoint covers these extents, and this many records of each inbound link.
+    pub(crate) fn checkpointed(&self, extents: &[Extent], arrived: &BTreeMap<usize, u64>) -> Result<(), Error> {
+        let mut ends = lock(&self.ends);
+        ends.inbound.iter_mut().for_each(|(link, receiver)| receiver.checkpointed(arrived[link]));
+        ends.logs.iter_mut().zip(extents).try_for_each(|(log, extent)| log.trim(extent.start))
+    }
+
+    /// The traffic of each outbound link since the last call.
+    pub fn take_traffic(&self) -> Vec<(usize, Traffic)> {
+        lock(&self.ends).outbound.iter_mut().map(|(link, outbound)| (*link, outbound.sender.take_traffic())).collect()
+    }
+}

@@ -1,0 +1,253 @@
+//! The log of one outlet: checksummed entries, in segment files named after their first record.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+
+use flow::Time;
+use flow::format::Format;
+use flow::link::{self, Entry};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::disk::Files;
+
+pub const FORMAT: Format = Format { name: "log", magic: *b"MILG", version: 1 };
+
+/// The part of a log that a checkpoint covers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    /// The first segment that a consumer may still ask for.
+    pub start: u64,
+    last_segment: u64,
+    last_length: u64,
+    head: u64,
+}
+
+/// Where an entry is stored.
+struct Place {
+    /// The sequence number after its last record.
+    end: u64,
+    segment: u64,
+    offset: u64,
+    length: u64,
+    /// The bytes of all indexed entries before it.
+    before: u64,
+}
+
+pub(crate) struct Log {
+    files: Files,
+    folder: PathBuf,
+    /// Whether segments stay after every consumer is done with them.
+    kept: bool,
+    segment_bytes: u64,
+    extent: Extent,
+    places: VecDeque<Place>,
+    bytes: u64,
+    pub watermark: Time,
+}
+
+fn segment_path(folder: &Path, first: u64) -> PathBuf {
+    folder.join(format!("{first:016}.log"))
+}
+
+fn segments(files: &Files, folder: &Path) -> Result<Vec<u64>, Error> {
+    let number = |name: String| name.strip_suffix(".log")?.parse().ok();
+    let mut segments: Vec<u64> = files.list(folder)?.into_iter().filter_map(number).collect();
+    segments.sort_unstable();
+    Ok(segments)
+}
+
+/// The entries of a segment that should start with record `next`, each with its stored length.
+/// The first error ends them.
+pub fn entries(mut bytes: &[u8], mut next: u64) -> impl Iterator<Item = Result<(Entry, u64), flow::Error>> {
+    std::iter::from_fn(move || {
+        let unread = Some(std::mem::take(&mut bytes)).filter(|unread| !unread.is_empty())?;
+        Some(FORMAT.open(unread).and_then(|entry: Entry| {
+            if entry.first != next {
+                return Err(flow::Error::damaged(format!("record {next} is missing")));
+            }
+            let length = FORMAT.length(unread)?;
+            (bytes, next) = (&unread[length..], entry.end());
+            Ok((entry, length as u64))
+        }))
+    })
+}
+
+/// Reads a whole log without changing it, perhaps while it is being written. A torn tail ends it.
+pub(crate) fn read(
+    files: &Files,
+    folder: &Path,
+    mut take: impl FnMut(Entry) -> Result<(), flow::Error>,
+) -> Result<(), Error> {
+    let (segments, mut next) = (segments(files, folder)?, 0);
+    for segment in &segments {
+        let path = segment_path(folder, *segment);
+        for entry in entries(&files.read(&path)?.unwrap_or_default(), next) {
+            let taken = match entry {
+                Err(flow::Error::Truncated) if segments.last() == Some(segment) => Ok(()),
+                entry => entry.and_then(|(entry, _)| {
+                    next = entry.end();
+                    take(entry)
+                }),
+            };
+            taken.map_err(|cause| files.damaged(&path, cause))?;
+        }
+    }
+    Ok(())
+}
+
+impl Log {
+    /// Opens a log as a checkpoint left it. Whatever came later, torn or whole, is made again by its stage.
+    pub fn open(files: &Files, folder: PathBuf, kept: bool, segment_bytes: u64, extent: Extent) -> Result<Self, Error> {
+        let (files, places, watermark) = (files.clone(), VecDeque::new(), Time::START);
+        let mut log = Self { files, folder, kept, segment_bytes, extent, places, bytes: 0, watermark };
+        log.trim(extent.start)?;
+        log.files.cut_back(&log.path(extent.last_segment), extent.last_length)?;
+        let mut next = extent.start;
+        for segment in segments(&log.files, &log.folder)?.into_iter().filter(|segment| *segment >= extent.start) {
+            let path = log.path(segment);
+            if segment > extent.last_segment {
+                log.files.remove(&path)?;
+                continue;
+            }
+            let mut offset = 0;
+            for entry in entries(&log.files.read(&path)?.unwrap_or_default(), next) {
+                let (entry, length) = entry.map_err(|cause| log.files.damaged(&path, cause))?;
+                next = entry.end();
+                log.index(next, segment, offset, length);
+                offset += length;
+            }
+        }
+        if next != extent.head {
+            return Err(log.files.damaged(&log.path(extent.last_segment), flow::Error::Truncated));
+        }
+        Ok(log)
+    }
+
+    fn path(&self, segment: u64) -> PathBuf {
+        segment_path(&self.folder, segment)
+    }
+
+    fn index(&mut self, end: u64, segment: u64, offset: u64, length: u64) {
+        self.places.push_back(Place { end, segment, offset, length, before: self.bytes });
+        self.bytes += length;
+    }
+
+    fn place(&self, record: u64) -> Option<&Place> {
+        self.places.get(self.places.partition_point(|place| place.end <= record))
+    }
+
+    pub fn start(&self) -> u64 {
+        self.extent.start
+    }
+
+    /// Adds an encoded batch of `count` records.
+    pub fn append(&mut self, count: usize, bytes: Vec<u8>) -> Result<(), Error> {
+        let entry = Entry { first: self.extent.head, count: count as u32, bytes };
+        let sealed = FORMAT.seal(&entry)?;
+        let (segment, offset) = match self.extent.last_length {
+            length if length < self.segment_bytes => (self.extent.last_segment, length),
+            _ => (entry.first, 0),
+        };
+        self.files.append(&self.path(segment), &sealed)?;
+        let length = sealed.len() as u64;
+        self.extent = Extent { last_segment: segment, last_length: offset + length, head: entry.end(), ..self.extent };
+        self.index(entry.end(), segment, offset, length);
+        Ok(())
+    }
+
+    /// The stored size of the records from this one on.
+    pub fn bytes_from(&self, record: u64) -> u64 {
+        self.place(record).map_or(0, |place| self.bytes - place.before)
+    }
+
+    /// What a checkpoint should cover, if no consumer needs the records before `needed`.
+    pub fn extent(&self, needed: u64) -> Extent {
+        Extent { start: self.place(needed).map_or(self.extent.last_segment, |place| place.segment), ..self.extent }
+    }
+
+    /// Lets go of the segments before `start`, once a checkpoint has done so.
+    pub fn trim(&mut self, start: u64) -> Result<(), Error> {
+        self.extent.start = start;
+        while self.places.pop_front_if(|place| place.segment < start).is_some() {}
+        let stored = if self.kept { Vec::new() } else { segments(&self.files, &self.folder)? };
+        stored.into_iter().filter(|segment| *segment < start).try_for_each(|old| self.files.remove(&self.path(old)))
+    }
+}
+
+impl link::Log for Log {
+    type Error = Error;
+
+    fn head(&self) -> (u64, Time) {
+        (self.extent.head, self.watermark)
+    }
+
+    fn entry(&mut self, record: u64) -> Result<Entry, Error> {
+        let place = self.place(record).ok_or_else(|| Error::failed(format!("record {record} is not in the log")))?;
+        let path = self.path(place.segment);
+        let bytes = self.files.read_part(&path, place.offset, place.length)?.unwrap_or_default();
+        FORMAT.open(&bytes).map_err(|cause| self.files.damaged(&path, cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::sync::Arc;
+
+    use flow::link::Log as _;
+
+    use super::*;
+    use crate::disk::RealDisk;
+
+    /// A log of ten entries of two records, three entries to a segment.
+    fn filled(root: &Path) -> (Files, Log) {
+        let files = Files::new(Arc::new(RealDisk), root);
+        let mut log = Log::open(&files, "log".into(), false, 300, Extent::default()).unwrap();
+        (0..10).for_each(|entry| log.append(2, vec![entry; 100]).unwrap());
+        (files, log)
+    }
+
+    #[test]
+    fn a_segment_goes_only_when_no_consumer_needs_it() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, mut log) = filled(root.path());
+        log.trim(log.extent(11).start).unwrap();
+        assert_eq!(segments(&files, Path::new("log")).unwrap(), [6, 12, 18]);
+        assert_eq!(log.entry(11).unwrap(), Entry { first: 10, count: 2, bytes: vec![5; 100] });
+    }
+
+    #[test]
+    fn a_torn_tail_is_cut_off_and_written_again() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, mut log) = filled(root.path());
+        let extent = log.extent(0);
+        log.append(2, vec![10; 100]).unwrap();
+        files.cut_back(&log.path(18), extent.last_length + 50).unwrap();
+        let mut seen = 0;
+        read(&files, Path::new("log"), |entry| Ok(seen = entry.end())).unwrap();
+        assert_eq!(seen, 20);
+
+        let mut log = Log::open(&files, "log".into(), false, 300, extent).unwrap();
+        log.append(1, vec![7]).unwrap();
+        assert_eq!(log.entry(20).unwrap().bytes, [7]);
+    }
+
+    #[test]
+    fn other_damage_is_reported_with_the_name_of_the_file() {
+        let damages: [(fn(&Path), &str); 3] = [
+            (|path| fs::write(path, [&fs::read(path).unwrap()[..60], &[0; 303]].concat()).unwrap(), "06.log: it is damaged"),
+            (|path| fs::write(path, &fs::read(path).unwrap()[..200]).unwrap(), "06.log: it ends too early"),
+            (|path| fs::remove_file(path).unwrap(), "12.log: it is damaged: record 6 is missing"),
+        ];
+        for (damage, expected) in damages {
+            let root = tempfile::tempdir().unwrap();
+            let (files, log) = filled(root.path());
+            damage(&files.path(log.path(6)));
+            let opened = Log::open(&files, "log".into(), false, 300, log.extent(0)).map(drop);
+            for error in [opened, read(&files, Path::new("log"), |_| Ok(()))].map(Result::unwrap_err) {
+                assert!(error.to_string().contains(expected), "{error}");
+            }
+        }
+    }
+}

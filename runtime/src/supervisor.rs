@@ -1,0 +1,252 @@
+//! Starts a plan's processes, restarts those that die, and stops them all.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+
+use crate::child::{COMMAND, Duty, Order, Pace, Progress, Report};
+use crate::transport::{Reservation, Transport};
+use crate::{Error, Measures, RunFolder};
+
+/// A process that fails by itself this often at the same input is not tried again.
+const ATTEMPTS: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_millis(800);
+/// A process that has lived this long counts as healthy, and its next restart is prompt again.
+const SETTLED: Duration = Duration::from_secs(2);
+const STOP_LIMIT: Duration = Duration::from_millis(1500);
+const HEARTBEAT: Duration = Duration::from_millis(25);
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// No stage can have this name.
+const BROKER: &str = "(broker)";
+
+/// Whoever shows the run to its user.
+pub trait Watcher {
+    fn progress(&mut self, measures: &Measures);
+    fn event(&mut self, message: &str);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Complete,
+    /// By Ctrl-C or a signal to terminate.
+    Interrupted,
+}
+
+/// One process of the run, across its restarts.
+struct Post {
+    name: String,
+    dispensable: bool,
+    duty: Duty,
+    child: Option<Child>,
+    /// When it started, or is to start.
+    start: Instant,
+    pause: Duration,
+    progress: Option<Progress>,
+    last_error: Option<String>,
+    /// Where it last failed, and how often there.
+    failures: (u64, u32),
+}
+
+struct Supervisor<'a> {
+    run: &'a RunFolder,
+    reservation: Reservation,
+    speed: Option<f64>,
+    pace: Option<Pace>,
+    posts: Vec<Post>,
+    measures: Measures,
+    unsaved: bool,
+    /// A report from a post, or `None` when its output closes.
+    mail: (Sender<(usize, Option<Report>)>, Receiver<(usize, Option<Report>)>),
+    watcher: &'a mut dyn Watcher,
+}
+
+/// Runs the folder's plan, at `speed` times real time or else at full speed. No process outlives the call.
+pub fn supervise(run: &RunFolder, transport: &Transport, speed: Option<f64>, watcher: &mut dyn Watcher) -> Result<Ending, Error> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, interrupted.clone()).map_err(Error::failed)?;
+    }
+    let reservation = transport.reserve(run.plan.links().len(), run.new_secret()?)?;
+    let post = |name: &str| Post {
+        name: name.into(),
+        dispensable: name != BROKER && run.plan.group(name).iter().all(|node| run.plan.nodes[*node].dispensable),
+        duty: Duty::Normal,
+        child: None,
+        start: Instant::now(),
+        pause: FIRST_PAUSE,
+        progress: None,
+        last_error: None,
+        failures: (0, 0),
+    };
+    let posts = reservation.broker.iter().map(|_| BROKER).chain(run.plan.processes()).map(post).collect();
+    let measures = Measures { transport: transport.name().into(), ..run.measures()? };
+    let mail = mpsc::channel();
+    let mut supervisor = Supervisor { run, reservation, speed, pace: None, posts, measures, unsaved: false, mail, watcher };
+    let ending = supervisor.oversee(&interrupted);
+    supervisor.stop();
+    supervisor.measures.complete = matches!(ending, Ok(Ending::Complete));
+    let saved = run.save(&supervisor.measures);
+    ending.and_then(|ending| saved.map(|()| ending))
+}
+
+fn give(child: &mut Child, order: &Order) -> Result<(), Error> {
+    let line = serde_json::to_string(order).map_err(Error::failed)?;
+    // A child that cannot be written to has died, which its closed output is about to tell.
+    let _ = child.stdin.as_mut().map(|input| writeln!(input, "{line}"));
+    Ok(())
+}
+
+impl Supervisor<'_> {
+    fn workers(&self) -> impl Iterator<Item = &Post> {
+        self.posts.iter().filter(|post| post.name != BROKER)
+    }
+
+    fn oversee(&mut self, interrupted: &AtomicBool) -> Result<Ending, Error> {
+        let (began, earlier, mut saved) = (Instant::now(), self.measures.seconds, Instant::now());
+        loop {
+            self.measures.seconds = earlier + began.elapsed().as_secs_f64();
+            let is_done = |post: &Post| post.progress.as_ref().is_some_and(|progress| progress.done);
+            // A very short run waits for one round trip on every link, so that each has a figure.
+            if self.workers().all(is_done) && self.measures.links.iter().all(|link| link.probes() > 0) {
+                return Ok(Ending::Complete);
+            }
+            if interrupted.load(Ordering::Relaxed) {
+                return Ok(Ending::Interrupted);
+            }
+            for at in 0..self.posts.len() {
+                if self.posts[at].child.is_none() && self.posts[at].start <= Instant::now() {
+                    self.start(at)?;
+                }
+            }
+            match self.mail.1.recv_timeout(HEARTBEAT) {
+                Ok((at, Some(report))) => self.note(at, report)?,
+                Ok((at, None)) => self.bury(at)?,
+                Err(_) => {}
+            }
+            self.set_pace()?;
+            self.watcher.progress(&self.measures);
+            if self.unsaved && saved.elapsed() >= SAVE_INTERVAL {
+                self.run.save(&self.measures)?;
+                (self.unsaved, saved) = (false, Instant::now());
+            }
+        }
+    }
+
+    fn start(&mut self, at: usize) -> Result<(), Error> {
+        let post = &mut self.posts[at];
+        let order = match self.reservation.broker.clone().filter(|_| post.name == BROKER) {
+            Some((port, secret)) => Order::Broker { port, secret, clients: 2 * self.measures.links.len() },
+            None => Order::Work {
+                folder: self.run.files.path(""),
+                process: post.name.clone(),
+                network: self.reservation.network.clone(),
+                paced: self.speed.is_some(),
+                duty: post.duty,
+            },
+        };
+        // This path still leads to the running program after an upgrade has replaced its file.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(std::env::args_os().next().unwrap_or_default()).args([COMMAND, "--", &post.name]);
+        // In a group of its own, a child does not get the terminal's Ctrl-C, and stops in good order.
+        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
+        let child = post.child.insert(spawned.map_err(|cause| Error::failed(format!("cannot start `{}`: {cause}", post.name)))?);
+        post.start = Instant::now();
+        let (output, mail) = (child.stdout.take(), self.mail.0.clone());
+        thread::spawn(move || {
+            let lines = output.into_iter().flat_map(|output| BufReader::new(output).lines().map_while(Result::ok));
+            let reports = lines.filter_map(|line| serde_json::from_str(&line).ok());
+            reports.map(Some).chain([None]).try_for_each(|report| mail.send((at, report)).ok())
+        });
+        [order].into_iter().chain(self.pace.map(Order::Pace)).try_for_each(|order| give(child, &order))
+    }
+
+    fn note(&mut self, at: usize, report: Report) -> Result<(), Error> {
+        let post = &mut self.posts[at];
+        let process = self.measures.processes.entry(post.name.clone()).or_default();
+        match report {
+            Report::Progress(progress) => {
+                process.rejected = progress.rejected;
+                for standing in &progress.standings {
+                    self.measures.standings[standing.node] = standing.clone();
+                }
+                self.unsaved |= post.progress.as_ref().is_none_or(|old| old.checkpointed != progress.checkpointed);
+                post.progress = Some(progress);
+            }
+            Report::Usage { traffic, wire_bytes, cpu_seconds, peak_memory_bytes } => {
+                process.cpu_seconds += cpu_seconds;
+                process.peak_memory_bytes = process.peak_memory_bytes.max(peak_memory_bytes);
+                traffic.into_iter().for_each(|(link, traffic)| self.measures.links[link].add(traffic));
+                wire_bytes.into_iter().for_each(|(link, bytes)| self.measures.links[link].wire_bytes += bytes);
+            }
+            Report::Failed { message, lasting: true } => return Err(Error::Failed(message)),
+            Report::Failed { message, .. } => post.last_error = Some(message),
+        }
+        Ok(())
+    }
+
+    /// Decides what follows the death of a process.
+    fn bury(&mut self, at: usize) -> Result<(), Error> {
+        let post = &mut self.posts[at];
+        let Some(mut child) = post.child.take() else { return Ok(()) };
+        let status: ExitStatus = child.wait().map_err(Error::failed)?;
+        let process = self.measures.processes.entry(post.name.clone()).or_default();
+        let error = post.last_error.take().unwrap_or_else(|| status.to_string());
+        let mut next = "restarting it";
+        if !status.signal().is_some_and(|signal| [SIGKILL, SIGTERM, SIGINT, SIGHUP].contains(&signal)) {
+            let place = post.progress.as_ref().map_or(0, |progress| progress.checkpointed);
+            post.failures = (place, if post.failures.0 == place { post.failures.1 + 1 } else { 1 });
+            let may_retire = post.dispensable && post.duty != Duty::Retired;
+            match (post.failures.1 >= ATTEMPTS, may_retire) {
+                (true, false) => {
+                    return Err(Error::failed(format!("`{}` failed {ATTEMPTS} times at the same input: {error}", post.name)));
+                }
+                (true, true) => {
+                    (post.duty, post.failures, next) = (Duty::Retired, (0, 0), "the run goes on without it");
+                    process.retired = Some(error.clone());
+                }
+                (false, true) => post.duty = Duty::Careful,
+                (false, false) => {}
+            }
+        }
+        self.watcher.event(&format!("`{}` stopped ({error}); {next}", post.name));
+        process.restarts += 1;
+        post.pause = if post.start.elapsed() >= SETTLED { FIRST_PAUSE } else { (2 * post.pause).min(LONGEST_PAUSE) };
+        (post.start, self.unsaved) = (Instant::now() + post.pause, true);
+        Ok(())
+    }
+
+    /// Starts the clock of a paced replay, once every source has said where it stands.
+    fn set_pace(&mut self) -> Result<(), Error> {
+        let Some(speed) = self.speed.filter(|_| self.pace.is_none()) else { return Ok(()) };
+        let earliest = self.workers().map(|post| post.progress.as_ref().map(|progress| progress.next_time)).min();
+        let Some(origin) = earliest.flatten() else { return Ok(()) };
+        let order = Order::Pace(*self.pace.insert(Pace { origin, since: SystemTime::now(), speed }));
+        self.posts.iter_mut().filter_map(|post| post.child.as_mut()).try_for_each(|child| give(child, &order))
+    }
+
+    /// Closes each worker's input, takes its last reports, and kills what remains.
+    fn stop(&mut self) {
+        let workers = self.posts.iter_mut().filter(|post| post.name != BROKER);
+        let mut alive = workers.filter_map(|post| post.child.as_mut()).filter_map(|child| child.stdin.take()).count();
+        let deadline = Instant::now() + STOP_LIMIT;
+        while alive > 0 {
+            match self.mail.1.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                // A failure now changes nothing: the last checkpoint still holds.
+                Ok((at, Some(report))) => drop(self.note(at, report)),
+                Ok((at, None)) => alive -= usize::from(self.posts[at].name != BROKER),
+                Err(_) => break,
+            }
+        }
+        for mut child in self.posts.iter_mut().filter_map(|post| post.child.take()) {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}

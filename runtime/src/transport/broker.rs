@@ -1,0 +1,42 @@
+//! The embedded MQTT broker. It listens on loopback, and admits only those who know the run's secret.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use rumqttd::{Broker, Config, ConnectionSettings, RouterConfig, ServerSettings};
+
+use super::mqtt::MAX_PACKET;
+use super::{credentials, sockets};
+use crate::Error;
+
+pub(crate) fn serve(port: u16, secret: &Path, clients: usize) -> Result<(), Error> {
+    let connections = ConnectionSettings {
+        connection_timeout_ms: 10_000,
+        max_payload_size: MAX_PACKET,
+        max_inflight_count: 100,
+        auth: Some(HashMap::from([credentials(secret)?])),
+        external_auth: None,
+        dynamic_filters: false,
+    };
+    let listen = (Ipv4Addr::LOCALHOST, port).into();
+    let server = ServerSettings { name: "run".into(), listen, tls: None, next_connection_delay_ms: 0, connections };
+    // The broker skips what falls out of a topic's segments, so they hold twice a link's window.
+    let router = RouterConfig {
+        max_connections: 2 * clients + 16,
+        max_outgoing_packet_count: 200,
+        max_segment_size: 256 << 10,
+        max_segment_count: 5,
+        ..RouterConfig::default()
+    };
+    let config = Config { router, v4: Some(HashMap::from([("run".into(), server)])), ..Config::default() };
+    let serving = thread::spawn(move || Broker::new(config).start().map_err(|cause| cause.to_string()));
+    // rumqttd has no setting for TCP_NODELAY, without which small frames wait for 40 ms.
+    while !serving.is_finished() && !sockets::send_at_once(port) {
+        thread::sleep(Duration::from_millis(1));
+    }
+    let cause = serving.join().ok().and_then(Result::err).unwrap_or_else(|| format!("it cannot listen on port {port}"));
+    Err(Error::failed(format!("the embedded broker stopped: {cause}")))
+}

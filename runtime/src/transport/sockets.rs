@@ -1,0 +1,120 @@
+//! What the kernel knows about this process's TCP sockets. The transport libraries own the sockets and
+//! do not hand them out, so they are found among the open files, by their local port.
+#![allow(unsafe_code, reason = "no safe interface reaches a socket that another library owns")]
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::{Arc, Mutex};
+
+use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::Error;
+use crate::disk::lock;
+
+/// Picks a free loopback port and holds it. Linux lets a listener bind beside a socket that allows reuse
+/// and does not listen, but gives the port to nobody who asks for a free one.
+pub(super) fn reserve_port() -> Result<(Socket, u16), Error> {
+    let reserve = || {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+        let port = socket.local_addr()?.as_socket().map_or(0, |address| address.port());
+        std::io::Result::Ok((socket, port))
+    };
+    reserve().map_err(|cause| Error::failed(format!("cannot reserve a port on loopback: {cause}")))
+}
+
+/// Calls `visit` with each open socket and its local port.
+fn each_socket(mut visit: impl FnMut(SockRef, u16)) {
+    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    for number in open.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok()) {
+        // SAFETY: the descriptor is only asked about or given an option, never closed. If its owner closes
+        // it meanwhile, those calls fail.
+        let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
+        let socket = SockRef::from(&descriptor);
+        if let Some(address) = socket.local_addr().ok().and_then(|address| address.as_socket()) {
+            visit(socket, address.port());
+        }
+    }
+}
+
+/// Sets `TCP_NODELAY` on the listener at this port, from which later connections inherit it, and on
+/// those that it has accepted. Returns whether it is listening yet.
+pub(super) fn send_at_once(port: u16) -> bool {
+    let mut listening = false;
+    for _pass in ["the listener", "connections accepted during the first pass"] {
+        each_socket(|socket, local| {
+            listening |= local == port && socket.set_tcp_nodelay(true).is_ok() && socket.is_listener().unwrap_or(false);
+        });
+    }
+    listening
+}
+
+/// The TCP payload that a connection has carried in both directions, retransmissions aside.
+fn carried(socket: &SockRef) -> Option<u64> {
+    // SAFETY: all zeroes are a valid `tcp_info`, and the kernel writes at most `length` bytes of it.
+    let info = unsafe {
+        let (mut info, mut length) = (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as libc::socklen_t);
+        let status = libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut length);
+        (status == 0).then_some(info)?
+    };
+    Some(info.tcpi_bytes_sent.saturating_sub(info.tcpi_bytes_retrans) + info.tcpi_bytes_received)
+}
+
+/// Counts the wire bytes of links.
+#[derive(Default)]
+pub(crate) struct Meter {
+    /// The local port of each link's connection.
+    ports: Arc<Mutex<BTreeMap<usize, u16>>>,
+    /// What each open connection had carried at the last reading, by the kernel's name for it.
+    counted: BTreeMap<u64, u64>,
+}
+
+impl Meter {
+    /// A way to say that a link now uses this local port.
+    pub(super) fn watcher(&self) -> impl Fn(usize, u16) + Clone + Send + Sync + 'static {
+        let ports = self.ports.clone();
+        move |link, port| _ = lock(&ports).insert(link, port)
+    }
+
+    /// The bytes that each link has carried since the last reading.
+    pub fn read(&mut self) -> Vec<(usize, u64)> {
+        let links: BTreeMap<u16, usize> = lock(&self.ports).iter().map(|(link, port)| (*port, *link)).collect();
+        let (before, mut added) = (std::mem::take(&mut self.counted), Vec::new());
+        each_socket(|socket, port| {
+            if let (Some(link), Ok(name), Some(bytes)) = (links.get(&port), socket.cookie(), carried(&socket))
+                && self.counted.insert(name, bytes).is_none()
+            {
+                added.push((*link, bytes.saturating_sub(before.get(&name).copied().unwrap_or(0))));
+            }
+        });
+        added
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn the_meter_counts_each_byte_of_a_reserved_port_once() {
+        let (_held, port) = reserve_port().unwrap();
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
+        let mut meter = Meter::default();
+        meter.watcher()(7, port);
+        let mut near = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+        let mut far = listener.accept().unwrap().0;
+        for (there, back) in [(1000, 24), (5, 7)] {
+            near.write_all(&vec![0; there]).unwrap();
+            far.read_exact(&mut vec![0; there]).unwrap();
+            far.write_all(&vec![0; back]).unwrap();
+            near.read_exact(&mut vec![0; back]).unwrap();
+            let counted: u64 = meter.read().iter().map(|(link, bytes)| if *link == 7 { *bytes } else { 0 }).sum();
+            assert_eq!(counted, (there + back) as u64);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Merges the rows of several houses into one stream, in time order.
+
+use flow::plan::{Draft, Kind, Member, Port, Spot};
+use flow::{Error, Operator, Output, Record, Stage};
+use serde::{Deserialize, Serialize};
+
+use crate::Stream;
+
+pub const KIND: Kind =
+    Kind { name: "aggregator", reads: &["rows"], feedback: &[], plan, open: |_| Ok(Operator::stage(Aggregator)) };
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {}
+
+fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
+    let settings: Settings = draft.settings()?;
+    let schemas = draft.schemas("rows")?;
+    let mut merged = Stream::deserialize(&schemas.first()?.about).ok()?;
+    for schema in &schemas[1..] {
+        let stream = Stream::deserialize(&schema.about).ok()?;
+        if (&schema.columns, stream.step, &stream.fields) != (&schemas[0].columns, merged.step, &merged.fields) {
+            draft.problem(Spot::Value(&["inputs"]), "these rows differ in their fields or step", "make them alike");
+        }
+        for (house, zone) in stream.houses {
+            if merged.houses.insert(house.clone(), zone).is_some() {
+                draft.problem(Spot::Value(&["inputs"]), format!("the house `{house}` comes in twice"), "");
+            }
+        }
+        merged.simulated |= stream.simulated;
+        merged.credits.extend(stream.credits);
+    }
+    merged.credits.sort();
+    merged.credits.dedup();
+    Some(vec![Member::new(&settings, [Port::new("rows", schemas[0].clone().about(&merged))])])
+}
+
+/// The engine merges any stage's inputs by time, so nothing is left to do.
+struct Aggregator;
+
+impl Stage for Aggregator {
+    type State = ();
+
+    fn record(&self, (): &mut (), _: usize, row: Record, out: &mut Output) -> Result<(), Error> {
+        out.send(0, row);
+        Ok(())
+    }
+}
