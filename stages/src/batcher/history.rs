@@ -1,0 +1,139 @@
+//! What the batcher remembers of labelled rows, in bounded memory.
+
+use std::collections::VecDeque;
+
+use flow::Seed;
+use serde::{Deserialize, Serialize};
+
+use super::{Batcher, Sample};
+use crate::round::Case;
+use crate::routine::Diary;
+
+/// The rows of each class on which a serving model's last day is scored.
+const FRESH: usize = 96;
+
+#[derive(Serialize, Deserialize)]
+struct Ticket {
+    /// The lowest are kept.
+    rank: f64,
+    /// The logarithm of the row's weight.
+    recency: f64,
+    case: Case,
+}
+
+/// A priority sample (Duffield, Lund and Thorup, 2007), whose weights give unbiased sums over all rows.
+#[derive(Default, Serialize, Deserialize)]
+struct Reservoir {
+    tickets: Vec<Ticket>,
+    /// The lowest rank that was turned away.
+    bar: Option<f64>,
+}
+
+impl Reservoir {
+    fn add(&mut self, rank: f64, recency: f64, case: &Case, size: usize) {
+        if self.bar.is_none_or(|bar| rank < bar) {
+            self.tickets.push(Ticket { rank, recency, case: case.clone() });
+        }
+        if self.tickets.len() > size + size / 8 {
+            self.bar = self.bar_for(size);
+            self.tickets.truncate(size);
+        }
+    }
+
+    /// Brings the `size` lowest ranks to the front, and gives the next.
+    fn bar_for(&mut self, size: usize) -> Option<f64> {
+        if size >= self.tickets.len() {
+            return self.bar;
+        }
+        Some(self.tickets.select_nth_unstable_by(size, |a, b| a.rank.total_cmp(&b.rank)).1.rank)
+    }
+
+    /// Up to `size` rows. A new row that stands only for itself has weight 1.
+    fn draw(&mut self, size: usize, now: f64) -> impl Iterator<Item = Case> {
+        let least = self.bar_for(size).map_or(f64::NEG_INFINITY, |bar| -bar);
+        let weigh = move |ticket: &Ticket| Case { weight: (ticket.recency.max(least) - now).exp() as f32, ..ticket.case.clone() };
+        self.tickets.iter().take(size).map(weigh)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct History {
+    /// How many rows of each class have come.
+    seen: [u64; 2],
+    recency: f64,
+    classes: [Reservoir; 2],
+    latest: VecDeque<Case>,
+    fresh: [Reservoir; 2],
+    pub diary: Diary,
+}
+
+impl History {
+    pub fn rows(&self) -> u64 {
+        self.seen[0] + self.seen[1]
+    }
+
+    pub fn has_both_classes(&self) -> bool {
+        !self.seen.contains(&0)
+    }
+
+    pub fn add(&mut self, case: Case, batcher: &Batcher, seed: Seed) {
+        let (settings, class) = (&batcher.settings, usize::from(case.label));
+        // Age counts labelled time, so that an outage makes nothing older.
+        self.recency += std::f64::consts::LN_2 * batcher.step.per(settings.half_life);
+        self.seen[class] += 1;
+        // Steps of the golden ratio spread the chosen rows evenly, where chance would pick near copies.
+        let lot = seed.0.wrapping_add(self.seen[class].wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        let rank = ((lot as f64 + 1.0) / u64::MAX as f64).ln() - self.recency;
+        self.fresh[class].add(rank, self.recency, &case, FRESH);
+        self.diary.add(case.time, case.minute_of_week, case.label, batcher.step, self.recency);
+        match settings.sample {
+            Sample::History => self.classes[class].add(rank, self.recency, &case, settings.rows / 2),
+            Sample::Latest => {
+                self.latest.push_back(case);
+                self.latest.drain(..self.latest.len().saturating_sub(settings.rows));
+            }
+        }
+    }
+
+    /// A sample of the rows since the last call.
+    pub fn take_fresh(&mut self) -> Vec<Case> {
+        std::mem::take(&mut self.fresh).iter_mut().flat_map(|class| class.draw(FRESH, self.recency)).collect()
+    }
+
+    /// Up to `rows` rows to train on.
+    pub fn draw(&mut self, rows: usize) -> Vec<Case> {
+        let latest = self.latest.iter().skip(self.latest.len().saturating_sub(rows)).cloned();
+        // Neighbouring rows are near copies, so a short history is thinned too.
+        let each = (rows / 2).min(200.max(self.rows() as usize / crate::knob("THIN", 8.0) as usize));
+        latest.chain(self.classes.iter_mut().flat_map(|class| class.draw(each, self.recency))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flow::Span;
+
+    use super::super::Settings;
+    use super::*;
+    use crate::testing::{minute, stream};
+
+    #[test]
+    fn a_sample_is_bounded_balanced_and_weighs_as_much_as_all_rows() {
+        let settings = Settings { rows: 1000, half_life: Span::days(20), ..Settings::default() };
+        let (batcher, mut history) = (Batcher::alone(settings, &stream()), History::default());
+        let is_present = |at: i64| at % 1440 < 100;
+        for at in 0..100_000 {
+            let case = Case { time: minute(at), features: [].into(), minute_of_week: 0, label: is_present(at), weight: 1.0 };
+            history.add(case, &batcher, Seed(7));
+        }
+        assert!(history.classes.iter().all(|class| class.tickets.len() < 600));
+        let sample = history.draw(1000);
+        for label in [false, true] {
+            let weights: Vec<_> = sample.iter().filter(|case| case.label == label).map(|case| f64::from(case.weight)).collect();
+            let rows = (0..100_000).filter(|at| is_present(*at) == label);
+            let whole: f64 = rows.map(|at| 0.5f64.powf((99_999 - at) as f64 / 28_800.0)).sum();
+            assert_eq!(weights.len(), 500);
+            assert!((weights.iter().sum::<f64>() / whole - 1.0).abs() < 0.03);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! Cuts rounds: sends the trainers a batch and the comparator a brief, and marks the place for the evaluator.
+//!
+//! A cut comes just before a row, so that row is the first which the round's model serves.
+
+mod history;
+mod schedule;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use flow::plan::{Draft, Kind, Member, Opening, Port};
+use flow::{Error, Key, Operator, Output, Record, Seed, Span, Stage, Time};
+use models::Folds;
+use serde::{Deserialize, Serialize};
+
+use self::history::History;
+use self::schedule::{Every, Point, Schedule};
+use crate::round::{Brief, Case, Job, Occasion, Round, SHARED, message};
+use crate::routine::{Routine, Slot};
+use crate::stream::state_of;
+use crate::{Example, Stream};
+
+pub const KIND: Kind = Kind { name: "batcher", reads: &["examples"], feedback: &["advice"], plan, open };
+
+const MARKED: usize = 0;
+const BRIEFS: usize = 1;
+const PROBES: usize = 48;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Sample {
+    /// As many rows of each class from all history, weighted so that the classes count the same.
+    History,
+    /// The latest rows, as they came.
+    Latest,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    every: Every,
+    /// The most rows in a batch.
+    rows: usize,
+    sample: Sample,
+    /// A row counts half after this much labelled time.
+    half_life: Span,
+    folds: usize,
+    /// Whether each house gets a model of its own.
+    per_house: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let every = Every::Time(Span::days(1));
+        Self { every, rows: 3000, sample: Sample::History, half_life: Span::days(30), folds: 5, per_house: true }
+    }
+}
+
+fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
+    let settings: Settings = draft.settings()?;
+    let is_positive = !matches!(settings.every, Every::Time(Span::ZERO) | Every::LabelledRows(0));
+    draft.require(is_positive, "every", "above zero");
+    draft.require((20..=10_000).contains(&settings.rows), "rows", "from 20 to 10,000");
+    draft.require((2..=20).contains(&settings.folds), "folds", "from 2 to 20");
+    draft.require(settings.half_life >= Span::hours(1), "half_life", "at least \"1h\"");
+    draft.require_single();
+    let (schema, stream): (_, Stream) = draft.only("examples")?;
+    let messages = |port| Port::new(port, stream.messages());
+    Some(vec![Member::new(&settings, [Port::new("marked", schema), messages("briefs"), messages("batches").split()])])
+}
+
+fn open(opening: &Opening) -> Result<Operator, Error> {
+    Ok(Operator::stage(Batcher {
+        trainers: opening.readers("batches").map(|(outlet, node)| (node.name.clone(), outlet)).collect(),
+        advice: opening.input("advice").ok(),
+        seed: opening.seed(),
+        ..Batcher::alone(opening.settings()?, &opening.about("examples")?)
+    }))
+}
+
+struct Batcher {
+    settings: Settings,
+    step: Span,
+    horizon: Span,
+    seed: Seed,
+    /// Each with its outlet.
+    trainers: Vec<(String, usize)>,
+    /// The input that brings advice. Without it, every round is a contest.
+    advice: Option<usize>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    rounds: u32,
+    labelled_rows: u64,
+    histories: BTreeMap<Key, History>,
+    schedules: BTreeMap<Key, Schedule>,
+    /// Each house's rows whose label lies a horizon ahead.
+    unlabelled: BTreeMap<Key, VecDeque<Case>>,
+    /// A row that cuts a round, and waits for the advice from the round before.
+    held: Option<Record>,
+}
+
+impl State {
+    fn point(&self, key: &str, time: Time) -> Point {
+        let labelled_rows = if key == SHARED { self.labelled_rows } else { self.histories.get(key).map_or(0, History::rows) };
+        Point { time, labelled_rows }
+    }
+}
+
+impl Batcher {
+    fn alone(settings: Settings, stream: &Stream) -> Self {
+        Self { settings, step: stream.step, horizon: stream.horizon, seed: Seed(0), trainers: Vec::new(), advice: None }
+    }
+
+    fn take_row(&self, state: &mut State, row: Record, out: &mut Output) -> Result<(), Error> {
+        for key in [SHARED].into_iter().chain(self.settings.per_house.then_some(row.key.as_str())) {
+            match state.schedules.get(key) {
+                Some(schedule) if !schedule.is_due(self.settings.every, state.point(key, row.time)) => {}
+                Some(Schedule { awaits_advice: true, .. }) => {
+                    state.held = Some(row);
+                    return Ok(());
+                }
+                _ => self.cut(state, &key.into(), row.time, out)?,
+            }
+        }
+        if let Some(case) = Example::read(&row).and_then(|example| self.pair(state, &row, example)) {
+            let key = if self.settings.per_house { &row.key } else { &Key::default() };
+            state_of(&mut state.histories, key).add(case, self, self.seed.named(key.as_str()));
+            state.labelled_rows += 1;
+        }
+        out.send(MARKED, row);
+        Ok(())
+    }
+
+    /// This row's label, with the features from a horizon before it.
+    fn pair(&self, state: &mut State, row: &Record, example: Example) -> Option<Case> {
+        let Example { features, minute_of_week, label, .. } = example;
+        let waiting = state_of(&mut state.unlabelled, &row.key);
+        waiting.push_back(Case { time: row.time + self.horizon, features, minute_of_week, label: false, weight: 1.0 });
+        let due = waiting.partition_point(|case| case.time <= row.time);
+        let case = waiting.drain(..due).next_back().filter(|case| case.time == row.time)?;
+        Some(Case { label: label?, ..case })
+    }
+
+    fn cut(&self, state: &mut State, key: &Key, time: Time, out: &mut Output) -> Result<(), Error> {
+        // The model that houses share learns from their histories, but only from those that show both classes.
+        let is_pooled = self.settings.per_house && key.as_str() == SHARED;
+        let is_needed = || {
+            let houses = || state.schedules.iter().filter(|(house, _)| house.as_str() != SHARED);
+            let teachers: Vec<_> = state.histories.iter().filter(|(_, history)| history.has_both_classes()).collect();
+            let can_learn = |house: &Key| teachers.iter().any(|(teacher, _)| *teacher != house);
+            houses().any(|(house, schedule)| !schedule.advice.independent && can_learn(house))
+        };
+        let now = state.point(key.as_str(), time);
+        let has_news = state.schedules.get(key).and_then(|schedule| schedule.cut).is_some_and(|cut| now.labelled_rows > cut.labelled_rows);
+        let trains = has_news && (!is_pooled || is_needed());
+        let has_neighbours = state.histories.iter().any(|(house, history)| house != key && history.has_both_classes());
+        let fresh = state.histories.get_mut(key).map(History::take_fresh).unwrap_or_default();
+
+        let schedule = state_of(&mut state.schedules, key);
+        (schedule.cut, schedule.awaits_advice) = (Some(now), self.advice.is_some());
+        let mut round = None;
+        if trains {
+            let teaches = |(house, history): &(&Key, &mut History)| if is_pooled { history.has_both_classes() } else { *house == key };
+            let mut histories: Vec<_> = state.histories.iter_mut().filter(teaches).map(|(_, history)| history).collect();
+            let each = (self.settings.rows / histories.len().max(1)).max(2);
+            let mut cases: Vec<_> = histories.iter_mut().flat_map(|history| history.draw(each)).collect();
+            cases.sort_by_key(|case| case.time);
+            let slots: Vec<_> = histories.iter().flat_map(|history| history.diary.slots()).collect();
+
+            (state.rounds, schedule.turn) = (state.rounds + 1, schedule.turn + 1);
+            let occasion = match self.advice {
+                _ if cases.iter().all(|case| case.label == cases[0].label) => Occasion::OneClass,
+                Some(_) => schedule.occasion(now, &fresh),
+                None => Occasion::EveryRound,
+            };
+            let is_champion = |name| schedule.advice.champion.as_ref().is_some_and(|champion| champion.contains(name));
+            let is_asked = |(name, _): &&(String, usize)| occasion.is_contest() || (occasion == Occasion::Refit && is_champion(name));
+            let (job, described) = self.describe(&cases, &slots, occasion, schedule.turn);
+            let (job, mut asked) = (message(key, time, &job)?, Vec::new());
+            for (name, outlet) in self.trainers.iter().filter(is_asked) {
+                out.send(*outlet, job.clone());
+                asked.push(name.clone());
+            }
+            round = Some(Round { number: state.rounds, asked, ..described });
+        }
+        out.send(BRIEFS, message(key, time, &Brief { marked: !is_pooled, has_neighbours, fresh, round })?);
+        if !is_pooled {
+            out.send(MARKED, Example::mark(key.clone(), time));
+        }
+        Ok(())
+    }
+
+    /// A batch as the trainers and as the comparator need it.
+    fn describe(&self, cases: &[Case], slots: &[Slot], occasion: Occasion, turn: u32) -> (Job, Round) {
+        let mass = |label| cases.iter().filter(|case| case.label == label).map(|case| case.weight).sum::<f32>();
+        let masses = [mass(false), mass(true)];
+        let balance = if self.settings.sample == Sample::History { masses.map(f32::recip) } else { [1.0; 2] };
+        let (labels, folds): (Vec<_>, _) = (cases.iter().map(|case| case.label).collect(), self.settings.folds);
+        let mut features = Vec::with_capacity(cases.len() * cases.first().map_or(0, |case| 4 * case.features.len()));
+        cases.iter().for_each(|case| features.extend(case.features.iter().flat_map(|x| x.to_le_bytes())));
+        let weights = cases.iter().map(|case| case.weight * balance[usize::from(case.label)]).collect();
+        let job = Job { turn, features, labels: labels.clone(), weights, folds: occasion.is_contest().then_some(folds) };
+
+        let contested = if occasion.is_contest() { cases } else { &[] };
+        let mut routine_out_of_sample = Vec::new();
+        for fold in Folds::contiguous(contested.len(), folds).ranges() {
+            let start = fold.start.checked_sub(1).map_or(Time::START, |before| cases[before].time - Span::minutes(30));
+            let held_out = start..cases.get(fold.end).map_or(Time::END, |next| next.time);
+            let routine = Routine::fit(slots.iter().filter(|slot| !held_out.contains(&slot.time)));
+            routine_out_of_sample.extend(cases[fold].iter().map(|case| routine.at(case.minute_of_week)));
+        }
+        let round = Round {
+            number: 0,
+            occasion,
+            asked: Vec::new(),
+            folds,
+            labels,
+            weights: cases.iter().map(|case| case.weight).collect(),
+            prior: (balance[0] / balance[1]).ln(),
+            hours: (masses[0] + masses[1]) * self.step.per(Span::hours(1)) as f32,
+            routine: Routine::fit(slots.iter()),
+            routine_out_of_sample,
+            probes: contested.iter().step_by(contested.len().div_ceil(PROBES).max(1)).cloned().collect(),
+        };
+        (job, round)
+    }
+}
+
+impl Stage for Batcher {
+    type State = State;
+
+    fn record(&self, state: &mut State, input: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        if Some(input) != self.advice {
+            return self.take_row(state, record, out);
+        }
+        let schedule = state_of(&mut state.schedules, &record.key);
+        (schedule.advice, schedule.awaits_advice) = (record.values[0].unpack()?, false);
+        state.held.take().map_or(Ok(()), |row| self.take_row(state, row, out))
+    }
+
+    fn wants(&self, state: &State) -> Option<usize> {
+        state.held.as_ref().and(self.advice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{conform, example, minute, stream};
+
+    /// The marked stream, the briefs and the jobs.
+    fn cut(settings: &str, horizon: i64, rows: impl Iterator<Item = Record>) -> (Vec<Record>, Vec<Brief>, Vec<(Key, Job)>) {
+        let stream = Stream { horizon: Span::minutes(horizon), ..stream() };
+        let batcher = Batcher { trainers: vec![("lr".into(), 2)], ..Batcher::alone(toml::from_str(settings).unwrap(), &stream) };
+        let mut outlets = conform(&batcher, rows.map(|row| (0, row)).collect());
+        let briefs = outlets[1].iter().map(|brief| brief.values[0].unpack().unwrap()).collect();
+        let jobs = outlets[2].iter().map(|job| (job.key.clone(), job.values[0].unpack().unwrap())).collect();
+        (outlets.remove(0), briefs, jobs)
+    }
+
+    fn numbers(job: &Job) -> Vec<f32> {
+        job.features.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
+    }
+
+    #[test]
+    fn a_round_takes_the_latest_labelled_rows_and_none_after_its_mark() {
+        let rows = (0..100).map(|at| example("a", at, at as f32, (at % 2 == 0).then_some(at % 4 == 0)));
+        let (marked, _, jobs) = cut("every = 20\nrows = 20\nsample = 'latest'\nper_house = false", 0, rows);
+        let marks: Vec<_> = marked.iter().filter(|record| Example::read(record).is_none()).map(|mark| mark.time).collect();
+        assert_eq!((marked.len(), marks), (103, [0, 39, 79].map(minute).into()));
+        assert_eq!(numbers(&jobs[1].1), (20..40).map(|half| 2.0 * half as f32).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_forecast_learns_each_label_from_the_features_a_horizon_earlier() {
+        let rows = (0..41).filter(|at| *at != 12).map(|at| example("a", at, at as f32, Some(at >= 30)));
+        let (_, _, jobs) = cut("every = '40m'\nsample = 'latest'", 10, rows);
+        let pairs: Vec<_> = numbers(&jobs[0].1).into_iter().zip(jobs[0].1.labels.clone()).collect();
+        assert_eq!(pairs, (0..30).filter(|at| ![2, 12].contains(at)).map(|at| (at as f32, at >= 20)).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_house_with_one_class_trains_nothing_and_teaches_nobody() {
+        let rows = (0..61).flat_map(|at| [example("a", at, 1.0, Some(at < 20)), example("b", at, 2.0, Some(true))]);
+        let (_, briefs, jobs) = cut("every = '1h'", 0, rows);
+        assert_eq!(jobs.iter().map(|(key, _)| key.as_str()).collect::<Vec<_>>(), [SHARED, "a"]);
+        assert_eq!(numbers(&jobs[0].1), [1.0; 60]);
+        assert_eq!(briefs.last().unwrap().round.as_ref().unwrap().occasion, Occasion::OneClass);
+    }
+}

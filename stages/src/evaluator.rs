@@ -1,0 +1,124 @@
+//! Predicts every row with the model that serves its house. At a mark, it waits for the comparator's verdict.
+
+use std::collections::BTreeMap;
+
+use flow::plan::{Draft, Kind, Member, Opening, Port};
+use flow::{Error, Key, Operator, Output, Record, Stage};
+use models::Confusion;
+use serde::{Deserialize, Serialize};
+
+use crate::predictor::Predictor;
+use crate::round::SHARED;
+use crate::stream::state_of;
+use crate::{Example, Prediction, Stream};
+
+pub const KIND: Kind = Kind { name: "evaluator", reads: &["marked", "verdicts"], feedback: &[], plan, open };
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {}
+
+fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
+    let settings: Settings = draft.settings()?;
+    draft.require_single();
+    let (_, stream): (_, Stream) = draft.only("marked")?;
+    Some(vec![Member::new(&settings, [Port::new("predictions", Prediction::schema(&stream)).kept()])])
+}
+
+fn open(opening: &Opening) -> Result<Operator, Error> {
+    let scores = opening.about::<Stream>("marked")?.horizon == flow::Span::ZERO;
+    Ok(Operator::stage(Evaluator { marked: opening.input("marked")?, verdicts: opening.input("verdicts")?, scores }))
+}
+
+struct Evaluator {
+    marked: usize,
+    verdicts: usize,
+    /// Whether a row's label is the one that was predicted. A forecast is scored by the report alone.
+    scores: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    predictors: BTreeMap<Key, Predictor>,
+    /// Each house's last answer from the model that serves it.
+    answers: BTreeMap<Key, Option<bool>>,
+    is_at_mark: bool,
+    score: Confusion,
+}
+
+impl Stage for Evaluator {
+    type State = State;
+
+    fn record(&self, state: &mut State, input: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        if input == self.verdicts {
+            state.is_at_mark = false;
+            if let Some(predictor) = record.values[0].unpack()? {
+                state.answers.retain(|house, _| *house != record.key && record.key.as_str() != SHARED);
+                state.predictors.insert(record.key, predictor);
+            }
+            return Ok(());
+        }
+        let Some(example) = Example::read(&record) else {
+            state.is_at_mark = true;
+            return Ok(());
+        };
+        let predictor = state.predictors.get(&record.key).or_else(|| state.predictors.get(SHARED));
+        let served = predictor.map(|predictor| predictor.serve(&example, state_of(&mut state.answers, &record.key)));
+        if let Some((served, label)) = served.as_ref().zip(example.label).filter(|_| self.scores) {
+            state.score.add(served.predicted, label);
+        }
+        let prediction = Prediction { served, label: example.label, minute_of_week: example.minute_of_week };
+        out.send(0, prediction.record(record.key, record.time));
+        Ok(())
+    }
+
+    fn wants(&self, state: &State) -> Option<usize> {
+        Some(if state.is_at_mark { self.verdicts } else { self.marked })
+    }
+
+    fn figures(&self, state: &State) -> serde_json::Value {
+        serde_json::json!({ "mcc": (state.score.total() > 0).then(|| state.score.mcc()) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::predictor::Part;
+    use crate::round::message;
+    use crate::testing::{conform, example, minute};
+
+    /// Its log-odds rise with the only feature, and are zero at zero.
+    fn predictor(round: u32) -> Predictor {
+        let examples = models::Examples::new(ndarray::array![[-1.0], [1.0]], vec![false, true]);
+        let model = models::fit(&models::Settings::new(models::Kind::Lr), &examples, 0).unwrap();
+        let parts = vec![Part { trainer: "lr".into(), weight: 1.0, model }];
+        Predictor { name: "lr".into(), round, parts, routine: None, offset: 0.0, threshold: 0.0, hysteresis: 0.3 }
+    }
+
+    fn served(before: Vec<Record>, after: Vec<Record>) -> Vec<Option<bool>> {
+        let cut = [(0, Example::mark("a".into(), minute(1))), (1, message(&"a".into(), minute(1), &Some(predictor(1))).unwrap())];
+        let inputs = before.into_iter().map(|row| (0, row)).chain(cut).chain(after.into_iter().map(|row| (0, row)));
+        let predictions = conform(&Evaluator { marked: 0, verdicts: 1, scores: true }, inputs.collect()).remove(0);
+        predictions.iter().map(|record| Some(Prediction::read(record).unwrap().served?.predicted)).collect()
+    }
+
+    #[test]
+    fn a_model_serves_its_own_house_from_the_mark_on() {
+        let after = vec![example("a", 1, 3.0, None), example("b", 1, 3.0, None)];
+        assert_eq!(served(vec![example("a", 0, 3.0, None)], after), [None, Some(true), None]);
+    }
+
+    #[test]
+    fn the_answer_does_not_flicker_near_the_threshold() {
+        let rows = (1..).zip([0.1, -0.1, 0.1, -3.0, 0.1, 3.0]).map(|(at, x)| example("a", at, x, None));
+        assert_eq!(served(Vec::new(), rows.collect()), [true, true, true, false, false, true].map(Some));
+    }
+
+    #[test]
+    fn a_row_without_a_measurement_leaves_the_hysteresis_alone() {
+        let only_label = Example { measured: false, ..Example::read(&example("a", 2, -3.0, Some(true))).unwrap() };
+        let rows = vec![example("a", 1, 3.0, None), only_label.record("a".into(), minute(2)), example("a", 3, -0.1, None)];
+        assert_eq!(served(Vec::new(), rows), [true, false, true].map(Some));
+    }
+}

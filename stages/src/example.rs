@@ -1,0 +1,89 @@
+//! The records between the preprocessor and the evaluator, and those that the evaluator sends.
+
+use std::sync::Arc;
+
+use flow::{Key, Record, Schema, Time, Type, Value};
+
+use crate::Stream;
+
+/// A row as the models see it.
+#[derive(Clone, Debug)]
+pub struct Example {
+    pub features: Arc<[f32]>,
+    /// Presence at the row's own time, whatever the horizon.
+    pub label: Option<bool>,
+    /// The local time that is predicted, from Monday at midnight.
+    pub minute_of_week: u16,
+    /// Whether the row holds a measurement. One that does not must leave no trace in any later prediction.
+    pub measured: bool,
+}
+
+impl Example {
+    pub(crate) fn schema(stream: &Stream) -> Schema {
+        let features = ("features", Type::Vector(stream.features.len()));
+        Schema::new([features, ("label", Type::Flag), ("minute_of_week", Type::Integer), ("measured", Type::Flag)]).about(stream)
+    }
+
+    pub(crate) fn record(self, key: Key, time: Time) -> Record {
+        let minute = Value::Integer(self.minute_of_week.into());
+        Record { key, time, values: vec![Value::Vector(self.features), self.label.into(), minute, Value::Flag(self.measured)] }
+    }
+
+    /// Stands among the examples where a round was cut for this house, or for all if the key is empty.
+    pub(crate) fn mark(key: Key, time: Time) -> Record {
+        Record { key, time, values: vec![Value::Null; 4] }
+    }
+
+    /// The example in a record, unless that is a mark.
+    pub fn read(record: &Record) -> Option<Self> {
+        let [Value::Vector(features), label, minute, measured] = &record.values[..] else { return None };
+        let minute_of_week = minute.integer()?.try_into().ok()?;
+        Some(Self { features: features.clone(), label: label.flag(), minute_of_week, measured: measured.flag()? })
+    }
+}
+
+/// What the evaluator says about one row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prediction {
+    /// Unless no model serves the house yet.
+    pub served: Option<Served>,
+    /// As in the [`Example`].
+    pub label: Option<bool>,
+    pub minute_of_week: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Served {
+    pub probability: f32,
+    pub predicted: bool,
+    pub model: Arc<str>,
+    pub round: u32,
+}
+
+impl Prediction {
+    pub(crate) fn schema(stream: &Stream) -> Schema {
+        let served = [("probability", Type::Number), ("predicted", Type::Flag), ("model", Type::Text), ("round", Type::Integer)];
+        Schema::new([("label", Type::Flag), ("minute_of_week", Type::Integer)].into_iter().chain(served)).about(stream)
+    }
+
+    pub(crate) fn record(self, key: Key, time: Time) -> Record {
+        let mut values = Vec::with_capacity(6);
+        values.extend([self.label.into(), Value::Integer(self.minute_of_week.into())]);
+        if let Some(Served { probability, predicted, model, round }) = self.served {
+            values.extend([Value::Number(probability.into()), Value::Flag(predicted), Value::Text(model), Value::Integer(round.into())]);
+        }
+        values.resize(6, Value::Null);
+        Record { key, time, values }
+    }
+
+    pub fn read(record: &Record) -> Option<Self> {
+        let [label, minute, served @ ..] = &record.values[..] else { return None };
+        let served = match served {
+            [Value::Number(probability), Value::Flag(predicted), Value::Text(model), Value::Integer(round)] => {
+                Some(Served { probability: *probability as f32, predicted: *predicted, model: model.clone(), round: *round as u32 })
+            }
+            _ => None,
+        };
+        Some(Self { served, label: label.flag(), minute_of_week: minute.integer()?.try_into().ok()? })
+    }
+}

@@ -1,0 +1,91 @@
+//! What serves a house: one model or a blend, with its calibration and threshold, and its file.
+
+use std::sync::Arc;
+
+use flow::format::Format;
+use flow::{Error, Time};
+use models::Model;
+use serde::{Deserialize, Serialize};
+
+use crate::routine::{Routine, logit};
+use crate::{Example, Served, Stream};
+
+pub const FORMAT: Format = Format { name: "model", magic: *b"MIMD", version: 1 };
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub trainer: String,
+    pub weight: f32,
+    pub model: Model,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Predictor {
+    pub name: Arc<str>,
+    pub round: u32,
+    /// The log-odds of presence are the weighted sum of the parts' and the routine's, plus `offset`.
+    pub parts: Vec<Part>,
+    pub routine: Option<(f32, Box<Routine>)>,
+    pub offset: f32,
+    /// In log-odds.
+    pub threshold: f32,
+    /// How far past the threshold the log-odds must go to change the answer.
+    pub hysteresis: f32,
+}
+
+pub(crate) fn sigmoid(log_odds: f32) -> f32 {
+    1.0 / (1.0 + (-log_odds).exp())
+}
+
+impl Predictor {
+    pub fn log_odds(&self, features: &[f32], minute_of_week: u16) -> f32 {
+        let routine = self.routine.as_ref().map_or(0.0, |(weight, routine)| weight * routine.at(minute_of_week));
+        self.parts.iter().fold(self.offset + routine, |sum, part| sum + part.weight * logit(part.model.probability(features)))
+    }
+
+    /// Predicts a house's next row. `last` is this predictor's answer for the row before, if it has given one.
+    pub fn serve(&self, example: &Example, last: &mut Option<bool>) -> Served {
+        let log_odds = self.log_odds(&example.features, example.minute_of_week);
+        let reluctance = last.map_or(0.0, |present| if present { -self.hysteresis } else { self.hysteresis });
+        let predicted = log_odds > self.threshold + reluctance;
+        if example.measured {
+            *last = Some(predicted);
+        }
+        Served { probability: sigmoid(log_odds), predicted, model: self.name.clone(), round: self.round }
+    }
+}
+
+/// A promoted model, with all that is needed to apply it to new data.
+pub struct SavedModel {
+    /// How its features are made. It lists only the house that the model served, if there was one.
+    pub stream: Stream,
+    /// When it began to serve.
+    since: Time,
+    predictor: Predictor,
+}
+
+/// Where a house stands with a [`SavedModel`].
+#[derive(Default)]
+pub struct Serving {
+    has_begun: bool,
+    last: Option<bool>,
+}
+
+impl SavedModel {
+    pub(crate) fn seal(stream: &Stream, since: Time, predictor: &Predictor) -> Result<Vec<u8>, Error> {
+        FORMAT.seal(&(serde_json::to_string(stream)?, since, predictor))
+    }
+
+    pub fn open(bytes: &[u8]) -> Result<Self, Error> {
+        let (stream, since, predictor): (&str, _, _) = FORMAT.open(bytes)?;
+        Ok(Self { stream: serde_json::from_str(stream)?, since, predictor })
+    }
+
+    /// Predicts a house's next row as the pipeline would, whose hysteresis starts afresh with each model.
+    pub fn serve(&self, serving: &mut Serving, time: Time, example: &Example) -> Served {
+        if time >= self.since && !std::mem::replace(&mut serving.has_begun, true) {
+            serving.last = None;
+        }
+        self.predictor.serve(example, &mut serving.last)
+    }
+}
