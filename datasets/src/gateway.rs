@@ -184,7 +184,6 @@ fn stream(dataset: &Dataset, house: &str, shaping: &Shaping) -> Stream {
         features: Vec::new(),
         horizon: Span::ZERO,
         recipe: vec![(KIND.name.into(), serde_json::json!(shaping))],
-        batcher: None,
     }
 }
 

@@ -1,13 +1,32 @@
-//! The stages of the presence pipeline, one file each. All are pure: records in, records out.
+//! The stages of the presence pipeline, one module each. All are pure: records in, records out.
 
 mod aggregator;
+mod batcher;
+pub mod comparator;
+mod evaluator;
+mod example;
 mod filler;
 pub mod gateway;
+mod predictor;
+mod preprocessor;
+mod round;
+mod routine;
 mod stream;
 #[cfg(test)]
 mod testing;
+mod trainer;
+mod watch;
 
+pub use example::{Example, Prediction, Served};
+pub use predictor::{SavedModel, Serving};
+pub use round::Occasion;
 pub use stream::{FieldKind, MAX_FIELDS, Stream};
 
 /// Every kind but the gateway, whose kind is defined beside the sources that feed it.
-pub const KINDS: [flow::plan::Kind; 2] = [aggregator::KIND, filler::KIND];
+pub const KINDS: [flow::plan::Kind; 7] =
+    [aggregator::KIND, filler::KIND, preprocessor::KIND, batcher::KIND, trainer::KIND, comparator::KIND, evaluator::KIND];
+
+pub(crate) fn knob(name: &str, usual: f64) -> f64 {
+    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_string(), v.parse().ok()?))).collect());
+    KNOBS.iter().find(|(k, _)| k == name).map_or(usual, |(_, v)| *v)
+}

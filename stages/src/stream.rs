@@ -40,8 +40,6 @@ pub struct Stream {
     pub horizon: Span,
     /// The kind and settings of each stage that shaped the stream, so that a saved model can do so again.
     pub recipe: Vec<(String, serde_json::Value)>,
-    /// The batcher that cut it into rounds.
-    pub batcher: Option<String>,
 }
 
 impl Stream {

@@ -2,7 +2,7 @@
 
 use flow::{Output, Record, Span, Stage, Time, Value};
 
-use crate::{FieldKind, Stream};
+use crate::{Example, FieldKind, Stream};
 
 pub fn minute(count: i64) -> Time {
     Time(0) + Span::minutes(count)
@@ -19,7 +19,6 @@ pub fn stream() -> Stream {
         features: vec!["x".into()],
         horizon: Span::ZERO,
         recipe: Vec::new(),
-        batcher: None,
     }
 }
 
@@ -27,6 +26,11 @@ pub fn stream() -> Stream {
 pub fn row(house: &str, at: i64, [temperature, door, label]: [Option<f64>; 3]) -> Record {
     let flag = |cell: Option<f64>| cell.map(|number| number != 0.0).into();
     Record { key: house.into(), time: minute(at), values: vec![temperature.map_or(Value::Null, Value::Number), flag(door), flag(label)] }
+}
+
+/// An example of [`stream`].
+pub fn example(house: &str, at: i64, x: f32, label: Option<bool>) -> Record {
+    Example { features: [x].into(), label, minute_of_week: (at % 10_080) as u16, measured: true }.record(house.into(), minute(at))
 }
 
 /// Runs a stage straight through, and again with a watermark and a restart before every record.

@@ -145,7 +145,9 @@ impl Compiler<'_, '_> {
         if let DeValue::Table(own) = settings.get_mut() {
             WIRING_KEYS.iter().for_each(|key| drop(own.remove(*key)));
         }
+        let is_twin = |other: &&Declared| other.kind.zip(kind).is_some_and(|(a, b)| a.name == b.name);
         let mut draft = Draft {
+            twin: self.stages[..stage].iter().find(is_twin).map(|twin| twin.name),
             stage: name,
             surroundings: self.surroundings,
             table,

@@ -68,6 +68,8 @@ pub struct Draft<'a, 'i> {
     pub(super) settings: Spanned<DeValue<'i>>,
     /// Unknown if an earlier stage has problems.
     pub(super) inputs: Option<Vec<Port>>,
+    /// An earlier stage of the same kind.
+    pub(super) twin: Option<&'a str>,
     pub(super) problems: &'a mut Problems,
 }
 
@@ -116,6 +118,14 @@ impl<'i> Draft<'_, 'i> {
     pub fn require(&mut self, holds: bool, key: &str, rule: &str) {
         if !holds {
             self.problem(Spot::Value(&[key]), format!("`{key}` must be {rule}"), "");
+        }
+    }
+
+    /// Reports this stage if it is not the first of its kind.
+    pub fn require_single(&mut self) {
+        if let Some(twin) = self.twin {
+            let message = format!("a pipeline has one stage of this kind, and `{twin}` is one already");
+            self.problem(Spot::Value(&["kind"]), message, "");
         }
     }
 

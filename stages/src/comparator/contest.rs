@@ -1,0 +1,172 @@
+//! Scores every answer out of sample on the same rows, and picks the champion.
+
+use std::collections::BTreeMap;
+
+use models::Folds;
+
+use super::decision::Score;
+use super::scores::{Mix, Rows, lead};
+use super::{Promote, Settings};
+use crate::knob;
+use crate::predictor::{Part, Predictor};
+use crate::round::{Entry, Round};
+use crate::routine::logit;
+
+pub const BLEND: &str = "blend";
+/// Every model in a blend is trained in each round and asked about each row, so it takes only the best few.
+const BLENDED: usize = 2;
+
+/// A trainer's answer.
+pub struct Entrant {
+    pub trainer: String,
+    /// Its kind of model, or its trainer's whole name if two trainers share a kind.
+    pub name: String,
+    pub entry: Entry,
+}
+
+struct Candidate {
+    name: String,
+    /// Its entrants. In a blend, the routine follows them as the last member of the mix.
+    entrants: Vec<usize>,
+    mix: Mix,
+    threshold: f32,
+    losses: Vec<f64>,
+    score: Score,
+}
+
+pub struct Outcome {
+    pub scores: BTreeMap<String, Score>,
+    /// What serves from now on, if anything changes.
+    pub winner: Option<Predictor>,
+    pub reason: String,
+}
+
+pub struct Contest<'a> {
+    pub settings: &'a Settings,
+    pub round: &'a Round,
+    pub entrants: &'a [Entrant],
+}
+
+impl Contest<'_> {
+    fn candidate(&self, name: &str, entrants: Vec<usize>) -> Candidate {
+        let (round, rows) = (self.round, Rows { labels: &self.round.labels, weights: &self.round.weights });
+        let logits = |at: &usize| self.entrants[*at].entry.out_of_sample.iter().copied().map(logit).collect::<Vec<_>>();
+        let columns: Vec<_> = entrants.iter().map(logits).collect();
+        let routine = (name == BLEND).then_some(&round.routine_out_of_sample);
+        let members: Vec<&[f32]> = columns.iter().chain(routine).map(Vec::as_slice).collect();
+        let (mix, log_odds, threshold) = if self.settings.promote == Promote::BestSoFar {
+            (Mix { weights: vec![1.0], offset: 0.0 }, members[0].to_vec(), 0.0)
+        } else {
+            let mut start = Mix { weights: vec![1.0 / members.len() as f32; members.len()], offset: round.prior };
+            if routine.is_some() { start.weights = vec![knob("W0", 0.5) as f32 / entrants.len() as f32; entrants.len()]; start.weights.push(knob("WR", 0.5) as f32); }
+            // An hour of rows tells about as much as one independent row would.
+            let mix = |without| rows.mix(&members, &start, round.hours * knob("EVID", 1.0) as f32, without);
+            let mut log_odds = Vec::new();
+            for fold in Folds::contiguous(rows.labels.len(), round.folds).ranges() {
+                let others = mix(fold.clone());
+                log_odds.extend(fold.map(|row| others.log_odds(&members, row)));
+            }
+            let whole = mix(0..0);
+            let threshold = rows.threshold(&(0..log_odds.len()).map(|row| whole.log_odds(&members, row)).collect::<Vec<_>>());
+            (whole, log_odds, threshold)
+        };
+        let losses = rows.losses(&log_odds);
+        let chosen = entrants.first().filter(|_| name != BLEND).and_then(|at| self.entrants[*at].entry.chosen.as_deref());
+        let settings = chosen.and_then(|json| serde_json::from_str(json).ok());
+        let score = Score { mcc: rows.mcc(&log_odds, threshold), log_loss: losses.iter().sum(), settings };
+        Candidate { name: name.into(), entrants, mix, threshold, losses, score }
+    }
+
+    fn predictor(&self, candidate: &Candidate) -> Predictor {
+        let Candidate { entrants, mix, .. } = candidate;
+        let part = |(at, weight): (&usize, &f32)| {
+            let Entrant { trainer, entry, .. } = &self.entrants[*at];
+            Part { trainer: trainer.clone(), weight: *weight, model: entry.model.clone() }
+        };
+        Predictor {
+            name: candidate.name.as_str().into(),
+            round: self.round.number,
+            parts: entrants.iter().zip(&mix.weights).filter(|(_, weight)| **weight > 0.0).map(part).collect(),
+            routine: mix.weights.get(entrants.len()).map(|weight| (*weight, self.round.routine.clone().into())),
+            offset: mix.offset,
+            threshold: candidate.threshold,
+            hysteresis: if self.settings.promote == Promote::BestSoFar { 0.0 } else { self.settings.hysteresis },
+        }
+    }
+
+    /// Holds the contest, which needs an entrant. `record` is the best MCC of earlier contests.
+    pub fn hold(&self, champion: Option<&str>, record: &mut Option<f64>) -> Outcome {
+        let single = |(at, entrant): (usize, &Entrant)| self.candidate(&entrant.name, vec![at]);
+        let mut candidates: Vec<_> = self.entrants.iter().enumerate().map(single).collect();
+        let (winner, reason) = match self.settings.promote {
+            Promote::BestSoFar => best_so_far(&candidates, record),
+            Promote::Challenge => {
+                candidates.sort_by(|a, b| a.score.log_loss.total_cmp(&b.score.log_loss));
+                if self.settings.blend {
+                    let best = candidates.iter().take(knob("BLENDED", BLENDED as f64) as usize).map(|candidate| candidate.entrants[0]).collect();
+                    candidates.push(self.candidate(BLEND, best));
+                }
+                challenge(&candidates, champion, self.settings.margin)
+            }
+        };
+        let winner = winner.map(|winner| self.predictor(winner));
+        Outcome { winner, reason, scores: candidates.into_iter().map(|candidate| (candidate.name, candidate.score)).collect() }
+    }
+}
+
+fn best_so_far<'a>(candidates: &'a [Candidate], record: &mut Option<f64>) -> (Option<&'a Candidate>, String) {
+    let best = candidates.iter().fold(&candidates[0], |best, other| if other.score.mcc > best.score.mcc { other } else { best });
+    let Candidate { name, score: Score { mcc, .. }, .. } = best;
+    match *record {
+        Some(record) if *mcc <= record => (None, format!("{name} leads with an MCC of {mcc:.3}, short of the {record:.3} of an earlier batch")),
+        _ => {
+            *record = Some(*mcc);
+            (Some(best), format!("{name} has the best MCC so far, {mcc:.3}"))
+        }
+    }
+}
+
+/// Without a champion, the blend is the one to beat, since it is the safest choice on little data.
+fn challenge<'a>(candidates: &'a [Candidate], champion: Option<&str>, margin: f64) -> (Option<&'a Candidate>, String) {
+    let named = |name: &str| candidates.iter().find(|candidate| candidate.name == name);
+    let holder = champion.and_then(named).or_else(|| named(BLEND)).unwrap_or(&candidates[0]);
+    let others = candidates.iter().filter(|candidate| candidate.name != holder.name);
+    let Some(best) = others.min_by(|a, b| a.score.log_loss.total_cmp(&b.score.log_loss)) else {
+        return (Some(holder), format!("{} is the only candidate", holder.name));
+    };
+    let (lead, error) = lead(&best.losses, &holder.losses);
+    let against = |a: &Candidate, b: &Candidate| format!("{} has a log loss of {:.4} against {:.4} for {}", a.name, a.score.log_loss, b.score.log_loss, b.name);
+    match margin * error {
+        needed if lead > needed => (Some(best), format!("{}, beyond the margin of {needed:.4}", against(best, holder))),
+        needed if lead > 0.0 => (Some(holder), format!("{}, within the margin of {needed:.4}", against(holder, best))),
+        _ => (Some(holder), against(holder, best)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn candidate(name: &str, mcc: f64, loss: impl Fn(usize) -> f64) -> Candidate {
+        let losses: Vec<_> = (0..20).map(loss).collect();
+        let score = Score { mcc, log_loss: losses.iter().sum(), settings: None };
+        Candidate { name: name.into(), entrants: Vec::new(), mix: Mix { weights: Vec::new(), offset: 0.0 }, threshold: 0.0, losses, score }
+    }
+
+    #[test]
+    fn a_steady_lead_takes_the_title_and_a_larger_lucky_one_does_not() {
+        let winner = |loss: fn(usize) -> f64| {
+            let candidates = [candidate("svm", 0.0, loss), candidate("lr", 0.0, |_| 1.0)];
+            challenge(&candidates, Some("lr"), 1.0).0.unwrap().name.clone()
+        };
+        assert_eq!(winner(|_| 0.99), "svm");
+        assert_eq!(winner(|block| if block % 2 == 0 { 0.4 } else { 1.5 }), "lr");
+    }
+
+    #[test]
+    fn the_published_rule_keeps_a_model_until_its_old_score_is_beaten() {
+        let mut record = None;
+        let promoted = [0.2, 0.1, 0.3].map(|mcc| best_so_far(&[candidate("lr", mcc, |_| 1.0)], &mut record).0.is_some());
+        assert_eq!((promoted, record), ([true, false, true], Some(0.3)));
+    }
+}

@@ -1,0 +1,221 @@
+//! Decides at each cut which model serves, and says why.
+
+mod contest;
+mod decision;
+mod scores;
+mod seat;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use flow::plan::{Draft, Kind, Member, Node, Opening, Port};
+use flow::{Effect, Error, Key, Operator, Output, Record, Stage, Time};
+use serde::{Deserialize, Serialize};
+
+use self::contest::{Contest, Entrant};
+pub use self::decision::{Decision, Score};
+use self::seat::{Seat, importance};
+use crate::predictor::{Predictor, sigmoid};
+use crate::round::{Advice, Answer, Brief, Occasion, Round, SHARED, message};
+use crate::{SavedModel, Stream};
+
+pub const KIND: Kind = Kind { name: "comparator", reads: &["briefs", "answers"], feedback: &[], plan, open };
+
+/// The file of [`Decision`]s in a run's folder.
+pub const ROUNDS: &str = "rounds.jsonl";
+const VERDICTS: usize = 0;
+const ADVICE: usize = 1;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Promote {
+    /// A challenger must beat the champion's kind on the same rows. Models are calibrated, and thresholds tuned.
+    Challenge,
+    /// A model must beat the best MCC of any earlier batch, and serves as it is, with a threshold of 0.5.
+    BestSoFar,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    promote: Promote,
+    /// The standard errors by which a challenger must lead.
+    margin: f64,
+    /// Whether a blend of the best models and the house's routine takes part.
+    blend: bool,
+    /// In log-odds.
+    hysteresis: f32,
+    /// How many of its latest models each house keeps on disk.
+    keep: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { promote: Promote::Challenge, margin: 1.0, blend: true, hysteresis: 0.15, keep: 10 }
+    }
+}
+
+fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
+    let settings: Settings = draft.settings()?;
+    draft.require((0.0..=100.0).contains(&settings.margin), "margin", "from 0 to 100");
+    draft.require((0.0..=5.0).contains(&settings.hysteresis), "hysteresis", "from 0 to 5");
+    draft.require(settings.keep > 0, "keep", "at least 1");
+    draft.require_single();
+    let (schema, _): (_, Stream) = draft.only("briefs")?;
+    Some(vec![Member::new(&settings, [Port::new("verdicts", schema.clone()), Port::new("advice", schema)])])
+}
+
+/// What a trainer's model is called: its kind, unless another of the `trainers` has the same.
+pub fn model_name<'a>(trainer: &'a Node, trainers: impl IntoIterator<Item = &'a Node>) -> &'a str {
+    let is_unique = trainers.into_iter().filter(|other| other.member == trainer.member).count() == 1;
+    trainer.member.as_deref().filter(|_| is_unique).unwrap_or(&trainer.name)
+}
+
+fn open(opening: &Opening) -> Result<Operator, Error> {
+    let all = || opening.plan.of_kind(crate::trainer::KIND.name).map(|node| &opening.plan.nodes[node]);
+    let trainer = |(input, node): (usize, &Node)| (node.name.clone(), (input, model_name(node, all()).into()));
+    let (trainers, briefs) = (opening.inputs("answers").map(trainer).collect(), opening.input("briefs")?);
+    Ok(Operator::stage(Comparator { settings: opening.settings()?, stream: opening.about("briefs")?, briefs, trainers }))
+}
+
+struct Comparator {
+    settings: Settings,
+    stream: Stream,
+    briefs: usize,
+    /// Each trainer's input, and its model's name.
+    trainers: BTreeMap<String, (usize, String)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct State {
+    seats: BTreeMap<Key, Seat>,
+    /// The brief that is being answered, and the answers so far.
+    open: Option<(Brief, Vec<Answer>)>,
+    rounds: u32,
+}
+
+impl Comparator {
+    /// The trainers that answer a brief, in the order in which they are heard.
+    fn asked<'a>(&'a self, brief: &'a Brief) -> impl Iterator<Item = (&'a String, &'a (usize, String))> {
+        brief.round.iter().flat_map(|round| &round.asked).filter_map(|trainer| self.trainers.get_key_value(trainer))
+    }
+
+    /// Gives the seat's next champion, unless the present one stays as it is.
+    fn judge(&self, seat: &mut Seat, round: &Round, entrants: &[Entrant], decision: &mut Decision) -> Option<Predictor> {
+        (decision.round, decision.occasion, decision.rows) = (Some(round.number), Some(round.occasion), round.labels.len());
+        let (winner, reason) = match round.occasion {
+            Occasion::OneClass => (None, "the batch holds one class only".into()),
+            Occasion::Refit => match seat.refitted(round, entrants) {
+                None => (None, "one of the champion's models gave no answer".into()),
+                refitted => (refitted, "the champion was trained again".into()),
+            },
+            _ if entrants.is_empty() => (None, "no model answered".into()),
+            _ => {
+                let holder = seat.champion.as_ref().map(|champion| champion.name.clone());
+                let outcome = Contest { settings: &self.settings, round, entrants }.hold(holder.as_deref(), &mut seat.record);
+                decision.scores = outcome.scores;
+                if let Some(winner) = &outcome.winner {
+                    decision.promoted = self.settings.promote == Promote::BestSoFar || holder.as_ref() != Some(&winner.name);
+                    decision.importance = importance(winner, &round.probes, &self.stream.features);
+                }
+                (outcome.winner, outcome.reason)
+            }
+        };
+        decision.reason = reason;
+        winner
+    }
+
+    fn store(&self, seat: &mut Seat, key: &Key, time: Time, predictor: &Predictor, out: &mut Output) -> Result<PathBuf, Error> {
+        let folder = if key.as_str() == SHARED { "models/shared".into() } else { Path::new("models/houses").join(key.file_name()) };
+        let (path, mut stream) = (folder.join(format!("round-{:06}.model", predictor.round)), self.stream.clone());
+        stream.houses.retain(|house, _| house == key || key.as_str() == SHARED);
+        out.effect(Effect::Store(path.clone(), SavedModel::seal(&stream, time, predictor)?));
+        seat.files.retain(|file| *file != path);
+        seat.files.push_back(path.clone());
+        seat.files.drain(..seat.files.len().saturating_sub(self.settings.keep)).for_each(|old| out.effect(Effect::Remove(old)));
+        Ok(path)
+    }
+
+    fn decide(&self, state: &mut State, key: &Key, time: Time, brief: &Brief, answers: Vec<Answer>, out: &mut Output) -> Result<(), Error> {
+        let house = (key.as_str() != SHARED).then(|| key.to_string());
+        let (mut decision, mut entrants) = (Decision { house, time: time.to_string(), ..Decision::default() }, Vec::new());
+        for ((trainer, (_, name)), answer) in self.asked(brief).zip(answers) {
+            match answer {
+                Ok(entry) => entrants.push(Entrant { trainer: trainer.clone(), name: name.clone(), entry }),
+                Err(reason) => drop(decision.absent.insert(name.clone(), reason)),
+            }
+        }
+        let mut seat = state.seats.remove(key).unwrap_or_default();
+        let (served, was_borrowing) = (seat.serving().map(|predictor| predictor.round), seat.borrowed.is_some());
+        let (live_log_loss, live_score_fell) = seat.review(&brief.fresh);
+        let mut is_broken = false;
+        if let Some(round) = &brief.round {
+            state.rounds += 1;
+            match self.judge(&mut seat, round, &entrants, &mut decision) {
+                Some(champion) => (seat.champion, seat.prior) = (Some(champion), round.prior),
+                None => is_broken = round.occasion == Occasion::Refit,
+            }
+        }
+
+        // A house that has once been served by its own model does not go back.
+        let may_borrow = (was_borrowing || served.is_none()) && brief.has_neighbours && seat.lead <= 0.0;
+        seat.borrowed = state.seats.get(SHARED).filter(|_| may_borrow).and_then(|shared| shared.champion.clone());
+        let change = match (was_borrowing, &seat.borrowed) {
+            (true, None) => Some("the house's own model has beaten the shared one on new rows"),
+            (_, Some(_)) => Some("the shared model serves until the house's own is better"),
+            (false, None) => None,
+        };
+        let reasons: Vec<_> = [decision.reason.as_str()].into_iter().filter(|reason| !reason.is_empty()).chain(change).collect();
+        let successor = seat.serving().filter(|predictor| Some(predictor.round) != served).cloned();
+        let file = successor.as_ref().map(|predictor| self.store(&mut seat, key, time, predictor, out)).transpose()?;
+        if brief.round.is_some() || file.is_some() {
+            let parts = seat.serving().into_iter().flat_map(|predictor| &predictor.parts);
+            let routine = seat.serving().and_then(|predictor| Some(("routine".into(), predictor.routine.as_ref()?.0)));
+            let decision = Decision {
+                reason: reasons.join("; "),
+                champion: seat.champion.as_ref().map(|champion| champion.name.to_string()),
+                shared: seat.borrowed.is_some(),
+                weights: parts.map(|part| (self.trainers[&part.trainer].1.clone(), part.weight)).chain(routine).collect(),
+                threshold: seat.serving().map(|predictor| sigmoid(predictor.threshold)),
+                live_log_loss,
+                file,
+                ..decision
+            };
+            out.effect(Effect::Append(ROUNDS.into(), format!("{}\n", serde_json::to_string(&decision)?).into()));
+        }
+
+        if brief.marked {
+            out.send(VERDICTS, message(key, time, &successor)?);
+        }
+        let trainers = |champion: &Predictor| champion.parts.iter().map(|part| part.trainer.clone()).collect();
+        let champion = seat.champion.as_ref().filter(|_| !is_broken).map(trainers);
+        let independent = seat.champion.is_some() && seat.borrowed.is_none();
+        out.send(ADVICE, message(key, time, &Advice { champion, live_score_fell, independent })?);
+        state.seats.insert(key.clone(), seat);
+        Ok(())
+    }
+}
+
+impl Stage for Comparator {
+    type State = State;
+
+    fn record(&self, state: &mut State, _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        match &mut state.open {
+            Some((_, answers)) => answers.push(record.values[0].unpack()?),
+            None => state.open = Some((record.values[0].unpack()?, Vec::new())),
+        }
+        match state.open.take_if(|(brief, answers)| self.asked(brief).count() == answers.len()) {
+            Some((brief, answers)) => self.decide(state, &record.key, record.time, &brief, answers, out),
+            None => Ok(()),
+        }
+    }
+
+    fn wants(&self, state: &State) -> Option<usize> {
+        let awaited = state.open.as_ref().and_then(|(brief, answers)| self.asked(brief).nth(answers.len()));
+        Some(awaited.map_or(self.briefs, |(_, (input, _))| *input))
+    }
+
+    fn figures(&self, state: &State) -> serde_json::Value {
+        serde_json::json!({ "rounds": state.rounds })
+    }
+}

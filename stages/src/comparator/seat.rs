@@ -1,0 +1,87 @@
+//! Which model serves one key: its own champion, or the shared one until its own has proved better.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::contest::Entrant;
+use super::scores::log_loss;
+use crate::predictor::{Part, Predictor};
+use crate::round::{Case, Round};
+use crate::watch::Watch;
+
+/// Standard deviations by which the live loss must exceed its usual level.
+const FALL: f64 = 2.5;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Seat {
+    pub champion: Option<Predictor>,
+    /// The log-odds that class weights took from the champion's batch.
+    pub prior: f32,
+    /// The best MCC of any contest.
+    pub record: Option<f64>,
+    /// The shared model, while it serves the house.
+    pub borrowed: Option<Predictor>,
+    /// How much lower the champion's loss has been than the shared model's, summed over their days.
+    pub lead: f64,
+    live: Watch,
+    pub files: VecDeque<PathBuf>,
+}
+
+fn mean_loss(predictor: &Predictor, cases: &[Case]) -> Option<f64> {
+    let loss = |case: &Case| case.weight * log_loss(predictor.log_odds(&case.features, case.minute_of_week), case.label);
+    let total: f32 = cases.iter().map(|case| case.weight).sum();
+    (total > 0.0).then(|| f64::from(cases.iter().map(loss).sum::<f32>() / total))
+}
+
+impl Seat {
+    pub fn serving(&self) -> Option<&Predictor> {
+        self.borrowed.as_ref().or(self.champion.as_ref())
+    }
+
+    /// Scores the models on rows that neither has learnt from. Gives the loss of the one that served them, and
+    /// whether the champion's was unusually high.
+    pub fn review(&mut self, fresh: &[Case]) -> (Option<f64>, bool) {
+        let [own, borrowed] = [&self.champion, &self.borrowed].map(|predictor| mean_loss(predictor.as_ref()?, fresh));
+        self.lead += own.zip(borrowed).map_or(0.0, |(own, borrowed)| borrowed - own);
+        (borrowed.or(own), own.is_some_and(|own| self.live.surprise(own) > FALL))
+    }
+
+    /// The champion with freshly trained models, if all of them answered.
+    pub fn refitted(&self, round: &Round, entrants: &[Entrant]) -> Option<Predictor> {
+        let old = self.champion.as_ref()?;
+        let renew = |part: &Part| {
+            let entrant = entrants.iter().find(|entrant| entrant.trainer == part.trainer)?;
+            Some(Part { trainer: part.trainer.clone(), weight: part.weight, model: entrant.entry.model.clone() })
+        };
+        // The odds of presence have moved with the new rows, and the threshold keeps its place among them.
+        let shift = round.prior - self.prior;
+        Some(Predictor {
+            name: old.name.clone(),
+            round: round.number,
+            parts: old.parts.iter().map(renew).collect::<Option<_>>()?,
+            routine: old.routine.as_ref().map(|(weight, _)| (*weight, round.routine.clone().into())),
+            offset: old.offset + shift,
+            threshold: old.threshold + shift,
+            hysteresis: old.hysteresis,
+        })
+    }
+}
+
+/// How far the log-odds move when a feature takes its value from another row, as shares that add up to one.
+pub fn importance(predictor: &Predictor, probes: &[Case], names: &[String]) -> BTreeMap<String, f32> {
+    let mut moved = vec![0.0; names.len() + 1];
+    for (at, probe) in probes.iter().enumerate() {
+        let (other, mut row) = (&probes[(at + probes.len() / 3 + 1) % probes.len()], probe.features.to_vec());
+        let usual = predictor.log_odds(&row, probe.minute_of_week);
+        for column in 0..names.len() {
+            row[column] = other.features[column];
+            moved[column] += (predictor.log_odds(&row, probe.minute_of_week) - usual).abs();
+            row[column] = probe.features[column];
+        }
+        moved[names.len()] += (predictor.log_odds(&row, other.minute_of_week) - usual).abs();
+    }
+    let (total, names) = (moved.iter().sum::<f32>(), names.iter().map(String::as_str).chain(["routine"]));
+    names.zip(moved).filter(|(_, moved)| *moved > 0.0).map(|(name, moved)| (name.into(), moved / total)).collect()
+}
