@@ -1,0 +1,81 @@
+//! The `mlflow-iot` command. A program that calls [`main`] with a larger registry gets stage kinds of its own.
+
+mod check;
+mod datasets;
+mod failure;
+mod graph;
+mod init;
+mod pipeline;
+mod predict;
+mod report;
+mod run;
+mod train;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use flow::plan::Registry;
+
+use crate::failure::Failure;
+
+/// Turns IoT sensor streams into continuously retrained models and live predictions.
+///
+/// Start with `mlflow-iot init && mlflow-iot run pipeline.toml`.
+#[derive(Parser)]
+#[command(name = "mlflow-iot", version)]
+enum Command {
+    /// Write an example pipeline to ./pipeline.toml
+    Init(init::Arguments),
+    /// Report everything that is wrong with a pipeline
+    Check(pipeline::Pipeline),
+    /// Draw a pipeline's stages and links
+    Graph(graph::Arguments),
+    /// Run a pipeline, or continue a run that stopped
+    Run(run::Arguments),
+    /// Sum up a run, and write out its predictions so far
+    Report(report::Arguments),
+    /// Validate classifiers on any table
+    Train(train::Arguments),
+    /// Apply a saved model to data
+    Predict(predict::Arguments),
+    /// List the data sets, or export a pipeline's rows
+    #[command(subcommand)]
+    Datasets(datasets::Command),
+    /// One process of a run. Its name is only there for process lists.
+    #[command(name = runtime::child::COMMAND, hide = true)]
+    Child { name: String },
+}
+
+/// The built-in stage kinds.
+pub fn registry() -> Registry {
+    Registry::default().with([::datasets::GATEWAY]).with(stages::KINDS)
+}
+
+/// Writes a result to standard output. A reader such as `head` may have had enough.
+fn print(text: impl std::fmt::Display) -> Result<(), Failure> {
+    match write!(io::stdout(), "{text}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Failure::run(format!("cannot write the result: {cause}"))),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error, if anyone is there.
+fn tell(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub fn main(registry: &Registry) -> ExitCode {
+    let done = match Command::parse() {
+        Command::Init(arguments) => init::main(&arguments),
+        Command::Check(pipeline) => check::main(&pipeline, registry),
+        Command::Graph(arguments) => graph::main(&arguments, registry),
+        Command::Run(arguments) => run::main(arguments, registry),
+        Command::Report(arguments) => report::main(&arguments),
+        Command::Train(arguments) => train::main(&arguments),
+        Command::Predict(arguments) => predict::main(&arguments, registry),
+        Command::Datasets(command) => datasets::main(&command, registry),
+        Command::Child { .. } => runtime::child::main(registry),
+    };
+    done.map_or_else(Failure::show, |()| ExitCode::SUCCESS)
+}

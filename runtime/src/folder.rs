@@ -111,6 +111,16 @@ impl RunFolder {
         self.files.path(STATE).exists()
     }
 
+    pub fn has_finished(&self) -> bool {
+        self.files.path(FINISHED).exists()
+    }
+
+    /// Waits until nobody else is writing the results, so that earlier ones cannot replace the final ones.
+    pub fn turn_to_publish(&self) -> Result<File, Error> {
+        let path = self.files.path(PLAN);
+        File::open(&path).and_then(|turn| turn.lock().map(|()| turn)).map_err(|cause| Error::file(&path, cause))
+    }
+
     pub fn measures(&self) -> Result<Measures, Error> {
         let measures = read_json(&self.files, MEASURES)?.unwrap_or_else(|| Measures::new(&self.plan));
         let shape = |measures: &Measures| {
@@ -139,9 +149,9 @@ impl RunFolder {
     }
 
     /// Hands over the records that a kept outlet has sent so far.
-    pub fn results(&self, outlet: OutletId, mut take: impl FnMut(Vec<Record>)) -> Result<(), Error> {
+    pub fn results(&self, outlet: OutletId, take: impl FnMut(Vec<Record>) -> Result<(), Error>) -> Result<(), Error> {
         let schema = &self.plan.outlet(outlet).schema;
-        log::read(&self.files, &log_folder(&self.plan, outlet), |entry| batch::decode(&entry.bytes, schema).map(&mut take))
+        log::read(&self.files, &log_folder(&self.plan, outlet), |entry| batch::decode(&entry.bytes, schema), take)
     }
 
     /// Joins the processes' rejects into one file, if there are any.

@@ -28,6 +28,14 @@ pub struct Counts {
     pub positive_rows: u64,
 }
 
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.labelled_rows += other.labelled_rows;
+        self.positive_rows += other.positive_rows;
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Cell {
     /// The open step's readings.

@@ -1,11 +1,13 @@
 //! What serves a house: one model or a blend, with its calibration and threshold, and its file.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use flow::format::Format;
-use flow::{Error, Time};
+use flow::{Error, Key, Time};
 use models::Model;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::routine::{Routine, logit};
 use crate::{Example, Served, Stream};
@@ -79,6 +81,25 @@ impl SavedModel {
     pub fn open(bytes: &[u8]) -> Result<Self, Error> {
         let (stream, since, predictor): (&str, _, _) = FORMAT.open(bytes)?;
         Ok(Self { stream: serde_json::from_str(stream)?, since, predictor })
+    }
+
+    /// A pipeline that makes the model's features. Its data is left open, and its last stage sends the examples.
+    /// Houses are in the time `zone`, or else the model's own, unless `zones` names them.
+    pub fn pipeline(&self, zone: Option<&str>, zones: &BTreeMap<Key, String>) -> Result<String, Error> {
+        let Some((first, rest)) = self.stream.recipe.split_first() else { return Err(Error::damaged("it has no recipe")) };
+        let (merge, mut stages) = ((crate::aggregator::KIND.name.into(), json!({})), serde_json::Map::new());
+        for (kind, settings) in [first, &merge].into_iter().chain(rest) {
+            let mut table = settings.as_object().cloned().unwrap_or_default();
+            match stages.keys().next_back() {
+                Some(previous) => drop(table.insert("inputs".into(), json!([previous]))),
+                None => {
+                    let zone = zone.or(self.stream.houses.values().next().map(String::as_str));
+                    table.extend([("timezone".into(), json!(zone)), ("timezones".into(), json!(zones))]);
+                }
+            }
+            stages.insert(kind.clone(), table.into());
+        }
+        toml::to_string(&json!({ "stages": stages })).map_err(Error::damaged)
     }
 
     /// Predicts a house's next row as the pipeline would, whose hysteresis starts afresh with each model.

@@ -64,6 +64,11 @@ impl Problems {
         self.found.len()
     }
 
+    /// What is wrong, without the places.
+    pub fn messages(&self) -> Vec<&str> {
+        self.found.iter().map(|problem| problem.message.as_str()).collect()
+    }
+
     pub(super) fn add(&mut self, span: Range<usize>, message: impl Into<String>, hint: impl Into<String>) {
         let problem = Problem { span, message: message.into(), hint: hint.into() };
         if !self.found.contains(&problem) {

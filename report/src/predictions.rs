@@ -1,0 +1,101 @@
+//! Goes through a run's predictions once: joins each with its label, scores it, hashes it and writes it out.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use datasets::TableWriter;
+use flow::{Column, Error, Key, Record, Schema, Span, Time, Type, Value};
+use stages::{Prediction, Served};
+use twox_hash::XxHash3_128;
+
+use crate::baseline::Clock;
+use crate::tally::Tally;
+
+/// The columns of `predictions.parquet` after `house` and `time`.
+pub fn prediction_columns() -> Vec<Column> {
+    let columns = [("probability", Type::Number), ("predicted", Type::Flag), ("label", Type::Flag), ("model", Type::Text), ("round", Type::Integer)];
+    Schema::new(columns).columns
+}
+
+pub fn prediction_values(served: Served, label: Option<bool>) -> Vec<Value> {
+    let Served { probability, predicted, model, round } = served;
+    vec![Value::Number(probability.into()), Value::Flag(predicted), label.into(), Value::Text(model), Value::Integer(round.into())]
+}
+
+/// The tallies of the model and of its baselines, on the same rows.
+#[derive(Clone, Default)]
+pub struct Tallies {
+    pub model: Tally,
+    pub clock: Tally,
+    pub same_as_now: Tally,
+}
+
+struct Waiting {
+    time: Time,
+    prediction: Prediction,
+    clock: (f32, bool),
+    present_now: bool,
+}
+
+#[derive(Default)]
+pub struct House {
+    pub tallies: Tallies,
+    pub served_rows: u64,
+    digest: XxHash3_128,
+    clock: Clock,
+    last_label: bool,
+    /// The rows whose label lies up to a horizon ahead.
+    waiting: VecDeque<Waiting>,
+}
+
+pub struct Scorer {
+    pub horizon: Span,
+    pub houses: BTreeMap<Key, House>,
+    pub writer: Option<TableWriter>,
+}
+
+impl House {
+    /// Settles the rows that were about `now` or earlier. `label` is the one for `now`.
+    fn settle(&mut self, key: &Key, horizon: Span, now: Time, label: Option<bool>, writer: &mut Option<TableWriter>) -> Result<(), Error> {
+        while let Some(Waiting { time, prediction, clock, present_now }) = self.waiting.pop_front_if(|row| row.time + horizon <= now) {
+            let label = label.filter(|_| time + horizon == now);
+            label.inspect(|label| self.clock.learn(prediction.minute_of_week, *label));
+            let Some(served) = prediction.served else { continue };
+            self.served_rows += 1;
+            self.digest.write(&time.0.to_le_bytes());
+            self.digest.write(&served.probability.to_le_bytes());
+            self.digest.write(&[served.predicted.into()]);
+            if let Some(label) = label {
+                self.tallies.model.add(time, (served.probability, served.predicted), label);
+                self.tallies.clock.add(time, clock, label);
+                self.tallies.same_as_now.add(time, (present_now.into(), present_now), label);
+            }
+            if let Some(writer) = writer {
+                writer.write(Record { key: key.clone(), time, values: prediction_values(served, label) })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Scorer {
+    pub fn add(&mut self, record: &Record) -> Result<(), Error> {
+        let prediction = Prediction::read(record).ok_or_else(|| Error::damaged("a prediction cannot be read"))?;
+        let (house, time, label) = (self.houses.entry(record.key.clone()).or_default(), record.time, prediction.label);
+        house.last_label = label.unwrap_or(house.last_label);
+        let clock = house.clock.predict(time, prediction.minute_of_week);
+        house.waiting.push_back(Waiting { time, prediction, clock, present_now: house.last_label });
+        house.settle(&record.key, self.horizon, time, label, &mut self.writer)
+    }
+
+    /// Settles the rows whose label never came, and gives the digest.
+    pub fn finish(&mut self) -> Result<String, Error> {
+        let mut digest = XxHash3_128::new();
+        for (key, house) in &mut self.houses {
+            house.settle(key, self.horizon, Time::END, None, &mut self.writer)?;
+            digest.write(key.as_str().as_bytes());
+            digest.write(&house.digest.finish_128().to_le_bytes());
+        }
+        self.writer.take().map(TableWriter::finish).transpose()?;
+        Ok(format!("{:032x}", digest.finish_128()))
+    }
+}

@@ -1,0 +1,72 @@
+//! A run's progress on standard error: bars on a terminal, and plain lines elsewhere.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use flow::plan::Plan;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use runtime::Measures;
+use runtime::supervisor::Watcher;
+
+use crate::grouped;
+use crate::summary::gateway_counts;
+
+const LENGTH: f64 = 10_000.0;
+const REDRAW: Duration = Duration::from_millis(100);
+/// Plain lines come at least this far apart, and further as the run gets longer.
+const LINE: Duration = Duration::from_secs(2);
+
+pub struct Progress<'a> {
+    plan: &'a Plan,
+    screen: MultiProgress,
+    reading: ProgressBar,
+    predicting: ProgressBar,
+    shown: Instant,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let screen = MultiProgress::new();
+        let style = ProgressStyle::with_template("{prefix:10} {bar:24} {percent:>3}%  ETA {eta:>3}  {wide_msg}").expect("the template is sound");
+        let bar = |name| screen.add(ProgressBar::new(LENGTH as u64).with_style(style.clone()).with_prefix(name));
+        Self { plan, reading: bar("reading"), predicting: bar("predicting"), screen, shown: Instant::now() }
+    }
+}
+
+impl Watcher for Progress<'_> {
+    fn progress(&mut self, measures: &Measures) {
+        if self.shown.elapsed() < if self.screen.is_hidden() { LINE.max(self.reading.elapsed() / 10) } else { REDRAW } {
+            return;
+        }
+        self.shown = Instant::now();
+        let sources = || measures.standings.iter().filter(|standing| standing.taken.is_empty());
+        let read = sources().filter_map(|source| source.read).sum::<f64>() / sources().count() as f64;
+        let rows: u64 = gateway_counts(self.plan, measures).map(|(_, counts)| counts.rows).sum();
+        let only = |kind| self.plan.of_kind(kind).next().map(|node| &measures.standings[node]);
+        let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[0]);
+        let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
+        let rounds = only("comparator").and_then(|comparator| comparator.figures["rounds"].as_u64()).unwrap_or(0);
+        let mcc = only("evaluator").and_then(|evaluator| evaluator.figures["mcc"].as_f64());
+        let message = format!("{} rows, {rounds} rounds{}", grouped(predicted), mcc.map_or(String::new(), |mcc| format!(", MCC {mcc:.3}")));
+
+        self.reading.set_position((read * LENGTH) as u64);
+        self.reading.set_message(format!("{} rows", grouped(rows)));
+        self.predicting.set_position((done * LENGTH) as u64);
+        if self.screen.is_hidden() {
+            self.event(&format!("{:3.0}% after {:.0} s: {message}", 100.0 * done, measures.seconds));
+        }
+        self.predicting.set_message(message);
+    }
+
+    fn event(&mut self, message: &str) {
+        // A closed standard error is no reason to stop a run.
+        self.screen.suspend(|| drop(writeln!(io::stderr(), "{message}")));
+    }
+}
+
+impl Drop for Progress<'_> {
+    fn drop(&mut self) {
+        self.reading.finish_and_clear();
+        self.predicting.finish_and_clear();
+    }
+}

@@ -1,0 +1,202 @@
+//! `summary.json`.
+
+use std::collections::BTreeMap;
+
+use datasets::TableWriter;
+use flow::Span;
+use flow::plan::{Link, Plan};
+use runtime::{Error, LinkMeasures, Measures, ProcessMeasures, RunFolder};
+use serde::{Deserialize, Serialize};
+use stages::Stream;
+use stages::comparator::model_name;
+use stages::gateway::Counts;
+
+use crate::predictions::{Scorer, Tallies, prediction_columns};
+use crate::rounds::{Entrant, Latest, Rounds};
+use crate::tally::Scores;
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub transport: String,
+    pub seconds: f64,
+    pub complete: bool,
+    pub simulated: bool,
+    pub credits: Vec<String>,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub rounds: u32,
+    pub contests: u32,
+    pub promotions: u32,
+    #[serde(flatten)]
+    pub result: Judgement,
+    pub horizon: Option<Span>,
+    pub digest: String,
+    /// Records that were sent and never taken. Until the run is complete they are `pending`, not lost.
+    pub lost: u64,
+    pub pending: u64,
+    pub rejected: u64,
+    pub restarts: u64,
+    pub models: BTreeMap<String, Entrant>,
+    pub houses: BTreeMap<String, House>,
+    pub links: Vec<LinkSummary>,
+    pub processes: BTreeMap<String, ProcessMeasures>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Judgement {
+    #[serde(flatten)]
+    pub scores: Scores,
+    pub clock_baseline: Scores,
+    /// The baseline of a forecast.
+    pub same_as_now: Option<Scores>,
+    /// Most important first.
+    pub features: Vec<Feature>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Feature {
+    pub name: String,
+    pub importance: f32,
+}
+
+#[derive(Debug, Serialize)]
+pub struct House {
+    pub status: &'static str,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub served_rows: u64,
+    /// What served it last.
+    pub model: Option<String>,
+    pub shared: bool,
+    #[serde(flatten)]
+    pub result: Judgement,
+}
+
+pub(crate) const JUDGED: &str = "ok";
+
+#[derive(Debug, Serialize)]
+pub struct LinkSummary {
+    pub from: String,
+    pub to: String,
+    pub port: String,
+    pub records: u64,
+    pub messages: u64,
+    pub control_messages: u64,
+    pub payload_bytes: u64,
+    pub wire_bytes: u64,
+    pub rtt_us: RoundTrips,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RoundTrips {
+    pub p50: Option<u64>,
+    pub p99: Option<u64>,
+    pub probes: u64,
+}
+
+fn judge(tallies: &Tallies, models: &[&Latest], horizon: Option<Span>) -> Judgement {
+    let (models, mut means): (Vec<_>, BTreeMap<_, f32>) = (models.iter().filter(|model| !model.importance.is_empty()).collect(), BTreeMap::new());
+    for (name, share) in models.iter().flat_map(|model| &model.importance) {
+        *means.entry(name.clone()).or_default() += share / models.len() as f32;
+    }
+    let mut features: Vec<_> = means.into_iter().map(|(name, importance)| Feature { name, importance }).collect();
+    features.sort_by(|a, b| b.importance.total_cmp(&a.importance));
+    let same_as_now = horizon.map(|_| tallies.same_as_now.scores());
+    Judgement { scores: tallies.model.scores(), clock_baseline: tallies.clock.scores(), same_as_now, features }
+}
+
+fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkMeasures) -> LinkSummary {
+    LinkSummary {
+        from: plan.nodes[link.from.node].name.clone(),
+        to: plan.nodes[link.to].name.clone(),
+        port: plan.outlet(link.from).port.clone(),
+        records: measures.standings[link.to].taken[link.input],
+        messages: measured.messages,
+        control_messages: measured.control_messages,
+        payload_bytes: measured.payload_bytes,
+        wire_bytes: measured.wire_bytes,
+        rtt_us: RoundTrips { p50: measured.round_trip(0.5), p99: measured.round_trip(0.99), probes: measured.probes() },
+    }
+}
+
+/// What each house's gateway has sent.
+pub(crate) fn gateway_counts<'a>(plan: &'a Plan, measures: &'a Measures) -> impl Iterator<Item = (&'a str, Counts)> {
+    let gateways = plan.of_kind(datasets::GATEWAY.name).filter(|node| !plan.nodes[*node].inputs.is_empty());
+    gateways.filter_map(|node| Some((plan.nodes[node].member.as_deref()?, Counts::deserialize(&measures.standings[node].figures).unwrap_or_default())))
+}
+
+impl Summary {
+    /// Sums up a run as far as it has come. With `publish`, also writes `predictions.parquet` and `summary.json`.
+    pub fn of(run: &RunFolder, publish: bool) -> Result<Self, Error> {
+        let (plan, measures, mut rounds) = (&run.plan, run.measures()?, Rounds::read(run)?);
+        let streams = plan.outlets().filter(|outlet| plan.nodes[outlet.node].inputs.is_empty() || plan.outlet(*outlet).kept);
+        let streams: Vec<_> = streams.filter_map(|outlet| Stream::deserialize(&plan.outlet(outlet).schema.about).ok()).collect();
+        let mut credits: Vec<_> = streams.iter().flat_map(|stream| stream.credits.clone()).collect();
+        credits.sort();
+        credits.dedup();
+        let horizon = streams.iter().map(|stream| stream.horizon).max().filter(|horizon| *horizon > Span::ZERO);
+
+        let mut scorer = Scorer { horizon: horizon.unwrap_or_default(), houses: BTreeMap::new(), writer: None };
+        if let Some(outlet) = plan.outlets().find(|outlet| plan.outlet(*outlet).kept) {
+            let create = || TableWriter::create(&run.files.path("predictions.parquet"), &prediction_columns(), &credits);
+            scorer.writer = publish.then(create).transpose()?;
+            run.results(outlet, |records| Ok(records.iter().try_for_each(|record| scorer.add(record))?))?;
+        }
+        let digest = scorer.finish()?;
+
+        let (mut houses, mut all_counts, mut all) = (BTreeMap::new(), Counts::default(), Tallies::default());
+        for (name, counts) in gateway_counts(plan, &measures) {
+            let scored = scorer.houses.remove(name).unwrap_or_default();
+            let own = rounds.latest.get(&Some(name.into())).filter(|own| !own.shared);
+            let latest = own.or(rounds.latest.get(&None)).filter(|_| scored.served_rows > 0);
+            let status = match counts {
+                Counts { labelled_rows: 0, .. } => "no labels",
+                _ if [0, counts.labelled_rows].contains(&counts.positive_rows) => "labels of one class only",
+                _ if scored.tallies.model.can_judge() => JUDGED,
+                _ => "too few labels to judge",
+            };
+            all_counts += counts;
+            all.model.merge(&scored.tallies.model);
+            all.clock.merge(&scored.tallies.clock);
+            all.same_as_now.merge(&scored.tallies.same_as_now);
+            let (model, shared) = (latest.and_then(|latest| latest.model.clone()), latest.is_some() && own.is_none());
+            let result = judge(&scored.tallies, latest.as_slice(), horizon);
+            houses.insert(name.into(), House { status, counts, served_rows: scored.served_rows, model, shared, result });
+        }
+        let result = judge(&all, &rounds.latest.values().collect::<Vec<_>>(), horizon);
+
+        let trainers = || plan.of_kind("trainer").map(|node| &plan.nodes[node]);
+        for trainer in trainers() {
+            let process = measures.processes.get(&trainer.process).filter(|_| plan.group(&trainer.process).len() == 1);
+            rounds.models.entry(model_name(trainer, trainers()).into()).or_default().seconds = process.map(|process| process.cpu_seconds);
+        }
+        let (outstanding, links) = (measures.outstanding(plan), plan.links().into_iter().zip(&measures.links));
+        let summary = Self {
+            links: links.map(|(link, measured)| summarise_link(plan, &measures, link, measured)).collect(),
+            transport: measures.transport,
+            seconds: measures.seconds,
+            complete: measures.complete,
+            simulated: streams.iter().any(|stream| stream.simulated),
+            credits,
+            counts: all_counts,
+            rounds: rounds.rounds,
+            contests: rounds.contests,
+            promotions: rounds.promotions,
+            result,
+            horizon,
+            digest,
+            lost: if measures.complete { outstanding } else { 0 },
+            pending: if measures.complete { 0 } else { outstanding },
+            rejected: measures.processes.values().map(|process| process.rejected).sum(),
+            restarts: measures.processes.values().map(|process| process.restarts).sum(),
+            models: rounds.models,
+            houses,
+            processes: measures.processes,
+        };
+        if publish {
+            run.gather_rejects()?;
+            run.files.replace("summary.json".as_ref(), &serde_json::to_vec_pretty(&summary).map_err(Error::failed)?)?;
+        }
+        Ok(summary)
+    }
+}
