@@ -4,7 +4,7 @@ use crate::pipeline::Pipeline;
 use crate::{Failure, print};
 
 pub fn main(pipeline: &Pipeline, registry: &Registry) -> Result<(), Failure> {
-    let plan = pipeline.plan(registry)?;
+    let plan = pipeline.dry_plan(registry)?;
     let (processes, links) = (plan.processes().len(), plan.links().len());
     print(format_args!("{} is sound: {processes} processes, {links} links\n", pipeline.pipeline.display()))
 }

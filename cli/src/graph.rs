@@ -19,7 +19,7 @@ enum Format {
 }
 
 pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
-    let plan = arguments.pipeline.plan(registry)?;
+    let plan = arguments.pipeline.dry_plan(registry)?;
     print(match arguments.format {
         Format::Text => plan.to_text(),
         Format::Dot => plan.to_dot(),

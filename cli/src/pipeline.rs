@@ -23,13 +23,22 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn plan(&self, registry: &Registry) -> Result<Plan, Failure> {
+        self.compile(registry, false)
+    }
+
+    /// A plan to look at, for which the files of a public data set may be missing.
+    pub fn dry_plan(&self, registry: &Registry) -> Result<Plan, Failure> {
+        self.compile(registry, true)
+    }
+
+    fn compile(&self, registry: &Registry, dry: bool) -> Result<Plan, Failure> {
         let (file, mut text) = (self.pipeline.display().to_string(), String::new());
         let read = File::open(&self.pipeline).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
         if read.map_err(|cause| Failure::call(format!("cannot read {file}: {cause}")))? as u64 > MAX_BYTES {
             return Err(Failure::call(format!("{file} is larger than 1 MB, the limit for a pipeline")));
         }
         let folder = self.pipeline.parent().unwrap_or(Path::new("")).into();
-        Ok(compile(&text, &Surroundings { file, folder, data: self.data.clone() }, registry)?)
+        Ok(compile(&text, &Surroundings { file, folder, data: self.data.clone(), dry }, registry)?)
     }
 }
 

@@ -35,7 +35,7 @@ fn load(path: &Path) -> Result<SavedModel, Failure> {
 pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
     let model = load(&arguments.model)?;
     arguments.data.metadata().map_err(|cause| Failure::call(format!("cannot read {}: {cause}", arguments.data.display())))?;
-    let surroundings = Surroundings { file: "the model's pipeline".into(), folder: PathBuf::new(), data: Some(arguments.data.clone()) };
+    let surroundings = Surroundings { file: "the model's pipeline".into(), data: Some(arguments.data.clone()), ..Surroundings::default() };
     let plan_with = |zones: &BTreeMap<Key, String>| {
         let text = model.pipeline(arguments.timezone.as_deref(), zones)?;
         compile(&text, &surroundings, registry).map_err(|problems| Failure::call(problems.messages().join("\n")))

@@ -132,11 +132,15 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         draft.require(TimeZone::get(zone).is_ok(), key, "named as in \"Europe/Lisbon\"");
     }
 
+    let named = Dataset::stored().iter().find(|set| settings.data.as_deref() == Some(Path::new(set.name)));
     let written = settings.data.filter(|data| data != Path::new("simulated")).map(|data| draft.surroundings.folder.join(data));
     let hint = if draft.surroundings.data.is_some() { "replaced by --data" } else { "" };
-    let found = match draft.surroundings.data.clone().or(written) {
-        Some(path) => houses_at(&path),
-        None => {
+    let missing = named.filter(|_| draft.surroundings.data.is_none() && !written.as_deref().is_some_and(Path::exists));
+    let found = match (missing, draft.surroundings.data.clone().or(written)) {
+        (Some(set), _) if draft.surroundings.dry => Ok((set, vec![(set.name.into(), Origin::Files(Vec::new()))])),
+        (Some(set), _) => Err(Error::failed(format!("the files of `{}` are not built in; give their folder with --data", set.name))),
+        (None, Some(path)) => houses_at(&path),
+        (None, None) => {
             let (scenario, count) = (settings.simulator, settings.simulator.houses.min(MAX_HOUSES as u32));
             let house = |number| (format!("simulated-{:02}", number + 1), Origin::Simulated { scenario, number });
             Ok((Dataset::simulated(), (0..count).map(house).collect()))

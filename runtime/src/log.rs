@@ -74,23 +74,22 @@ pub fn entries(mut bytes: &[u8], mut next: u64) -> impl Iterator<Item = Result<(
 }
 
 /// Reads a whole log without changing it, perhaps while it is being written. A torn tail ends it.
-pub(crate) fn read(
+pub(crate) fn read<T>(
     files: &Files,
     folder: &Path,
-    mut take: impl FnMut(Entry) -> Result<(), flow::Error>,
+    decode: impl Fn(Entry) -> Result<T, flow::Error>,
+    mut take: impl FnMut(T) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let (segments, mut next) = (segments(files, folder)?, 0);
     for segment in &segments {
         let path = segment_path(folder, *segment);
         for entry in entries(&files.read(&path)?.unwrap_or_default(), next) {
-            let taken = match entry {
-                Err(flow::Error::Truncated) if segments.last() == Some(segment) => Ok(()),
-                entry => entry.and_then(|(entry, _)| {
-                    next = entry.end();
-                    take(entry)
-                }),
-            };
-            taken.map_err(|cause| files.damaged(&path, cause))?;
+            if matches!(entry, Err(flow::Error::Truncated)) && segments.last() == Some(segment) {
+                break;
+            }
+            let (entry, _) = entry.map_err(|cause| files.damaged(&path, cause))?;
+            next = entry.end();
+            take(decode(entry).map_err(|cause| files.damaged(&path, cause))?)?;
         }
     }
     Ok(())
@@ -225,7 +224,11 @@ mod tests {
         log.append(2, vec![10; 100]).unwrap();
         files.cut_back(&log.path(18), extent.last_length + 50).unwrap();
         let mut seen = 0;
-        read(&files, Path::new("log"), |entry| Ok(seen = entry.end())).unwrap();
+        let note = |entry: Entry| {
+            seen = entry.end();
+            Ok(())
+        };
+        read(&files, Path::new("log"), Ok, note).unwrap();
         assert_eq!(seen, 20);
 
         let mut log = Log::open(&files, "log".into(), false, 300, extent).unwrap();
@@ -245,7 +248,7 @@ mod tests {
             let (files, log) = filled(root.path());
             damage(&files.path(log.path(6)));
             let opened = Log::open(&files, "log".into(), false, 300, log.extent(0)).map(drop);
-            for error in [opened, read(&files, Path::new("log"), |_| Ok(()))].map(Result::unwrap_err) {
+            for error in [opened, read(&files, Path::new("log"), Ok, |_| Ok(()))].map(Result::unwrap_err) {
                 assert!(error.to_string().contains(expected), "{error}");
             }
         }

@@ -20,6 +20,8 @@ pub struct Surroundings {
     pub folder: PathBuf,
     /// Data that replaces the pipeline's own.
     pub data: Option<PathBuf>,
+    /// Whether the plan is only to be looked at, so that a public data set need not be at hand.
+    pub dry: bool,
 }
 
 #[derive(Deserialize)]

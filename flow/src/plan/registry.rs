@@ -75,7 +75,7 @@ impl Opening<'_> {
     /// The outlets of a port, each with a node that reads it. A split port has one outlet per reader.
     pub fn readers(&self, port: &str) -> impl Iterator<Item = (usize, &Node)> {
         let outlets = (0..self.node.outlets.len()).filter(move |&outlet| self.node.outlets[outlet].port == port);
-        outlets.flat_map(|outlet| {
+        outlets.flat_map(move |outlet| {
             self.plan.readers(OutletId { node: self.id, outlet }).map(move |(node, _)| (outlet, &self.plan.nodes[node]))
         })
     }
