@@ -189,7 +189,7 @@ mod tests {
                 Value::Bytes(cells.4.into()),
                 Value::Vector(cells.5.into()),
             ];
-            let blank = |(at, value)| if nulls >> at & 3 == 0u8 { Value::Null } else { value };
+            let blank = |(at, value): (u8, _)| if nulls >> at & 3 == 0u8 { Value::Null } else { value };
             Record { key: key[..].into(), time: Time(time), values: (0..).zip(values).map(blank).collect() }
         });
         prop::collection::vec(record, 0..40)

@@ -48,13 +48,13 @@ fn combinations<'i>(table: &Spanned<DeValue<'i>>) -> Option<Vec<Spanned<DeValue<
     Some(tables)
 }
 
-fn read_search(draft: &mut Draft, kind: models::Kind) -> Search {
+fn read_search<'i>(draft: &mut Draft<'_, 'i>, kind: models::Kind) -> Search {
     let Some(table) = draft.table().get_ref().get(kind.name()).cloned() else {
         return Search { candidates: vec![Settings::new(kind)] };
     };
     let tables = combinations(&table).filter(|_| table.get_ref().is_table());
     draft.require(tables.is_some(), kind.name(), "a table of settings, whose lists give 1 to 32 combinations");
-    let read = |table: &Spanned<DeValue>| {
+    let read = |table: &Spanned<DeValue<'i>>| {
         let settings = draft.read(table, |table| Settings::read(kind, table))?;
         if let Err(error @ models::Error::Setting { name, .. }) = &settings.check() {
             draft.problem(Spot::Value(&[kind.name(), name]), error.to_string(), "");

@@ -113,7 +113,8 @@ impl Batcher {
     }
 
     fn take_row(&self, state: &mut State, row: Record, out: &mut Output) -> Result<(), Error> {
-        for key in [SHARED].into_iter().chain(self.settings.per_house.then_some(row.key.as_str())) {
+        let house = row.key.clone();
+        for key in [SHARED].into_iter().chain(self.settings.per_house.then_some(house.as_str())) {
             match state.schedules.get(key) {
                 Some(schedule) if !schedule.is_due(self.settings.every, state.point(key, row.time)) => {}
                 Some(Schedule { awaits_advice: true, .. }) => {
@@ -174,7 +175,7 @@ impl Batcher {
                 Some(_) => schedule.occasion(now, &fresh),
                 None => Occasion::EveryRound,
             };
-            let is_champion = |name| schedule.advice.champion.as_ref().is_some_and(|champion| champion.contains(name));
+            let is_champion = |name: &String| schedule.advice.champion.as_ref().is_some_and(|champion| champion.contains(name));
             let is_asked = |(name, _): &&(String, usize)| occasion.is_contest() || (occasion == Occasion::Refit && is_champion(name));
             let (job, described) = self.describe(&cases, &slots, occasion, schedule.turn);
             let (job, mut asked) = (message(key, time, &job)?, Vec::new());

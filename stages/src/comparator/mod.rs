@@ -66,7 +66,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
 }
 
 /// What a trainer's model is called: its kind, unless another of the `trainers` has the same.
-pub fn model_name<'a>(trainer: &'a Node, trainers: impl IntoIterator<Item = &'a Node>) -> &'a str {
+pub fn model_name<'a, 'b>(trainer: &'a Node, trainers: impl IntoIterator<Item = &'b Node>) -> &'a str {
     let is_unique = trainers.into_iter().filter(|other| other.member == trainer.member).count() == 1;
     trainer.member.as_deref().filter(|_| is_unique).unwrap_or(&trainer.name)
 }

@@ -1,0 +1,12 @@
+//! The program as its users run it. One binary holds all these tests, since linking is slow.
+
+mod accuracy;
+mod bad_input;
+mod closed;
+mod commands;
+mod fairness;
+mod gateway;
+mod recovery;
+mod simulation;
+mod support;
+mod transports;

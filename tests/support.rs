@@ -1,0 +1,231 @@
+//! Runs the real program in a scratch folder, and reads what it leaves.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::RowAccessor;
+use serde_json::Value as Json;
+
+pub type Random = rand::rngs::Xoshiro256PlusPlus;
+
+pub const HOUSE: &str = "sgh/sgh020102d29c86.csv";
+pub const DEFAULT: &str = include_str!("../pipelines/pipeline.toml");
+pub const PAPER: &str = include_str!("../pipelines/paper.toml");
+/// Every stage and every kind of round, on a few hundred rows.
+pub const TINY: &str = include_str!("tiny.toml");
+
+/// The default pipeline on fewer simulated houses and days.
+pub fn simulated(houses: u32, days: u32) -> String {
+    DEFAULT.replace("step = ", &format!("simulator = {{ houses = {houses}, days = {days} }}\nstep = "))
+}
+
+/// By how much the seeded searches are prolonged.
+pub fn effort() -> u64 {
+    std::env::var("MLFLOW_IOT_EFFORT").map_or(1, |effort| effort.parse().unwrap())
+}
+
+/// A path in the folder of public data, unless that is missing outside CI.
+pub fn data(name: &str) -> Option<String> {
+    let usual = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data");
+    let path = std::env::var_os("MLFLOW_IOT_DATA").map_or(usual, PathBuf::from).join(name);
+    if let Ok(path) = path.canonicalize() {
+        return Some(path.to_str().unwrap().into());
+    }
+    assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
+    // Written directly, since the test harness hides what a passing test prints.
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: set MLFLOW_IOT_DATA to a folder with {name}\n").as_bytes()).unwrap();
+    None
+}
+
+/// Waits for something that should take a moment. The limit only keeps a broken test from hanging.
+pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !has_happened() {
+        assert!(began.elapsed() < Duration::from_secs(120), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub house: String,
+    /// Minutes since 1970.
+    pub minute: i64,
+    pub probability: f64,
+    pub predicted: bool,
+    pub label: Option<bool>,
+    pub round: i64,
+}
+
+/// From pairs of prediction and label, as their Pearson correlation.
+pub fn mcc(pairs: impl Iterator<Item = (bool, bool)>) -> f64 {
+    let pairs: Vec<_> = pairs.map(|(a, b)| (f64::from(a), f64::from(b))).collect();
+    let mean = |of: fn(&(f64, f64)) -> f64| pairs.iter().map(of).sum::<f64>() / pairs.len() as f64;
+    let (a, b) = (mean(|pair| pair.0), mean(|pair| pair.1));
+    (mean(|pair| pair.0 * pair.1) - a * b) / (a * (1.0 - a) * b * (1.0 - b)).sqrt()
+}
+
+pub fn mcc_of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> f64 {
+    mcc(rows.into_iter().filter_map(|row| Some((row.predicted, row.label?))))
+}
+
+/// A scratch folder that holds `pipeline.toml`.
+pub struct Desk(tempfile::TempDir);
+
+impl Desk {
+    pub fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn with(pipeline: &str) -> Self {
+        let desk = Self::empty();
+        desk.write("pipeline.toml", pipeline);
+        desk
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Every file under a folder.
+    pub fn files(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
+        let paths = fs::read_dir(self.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut files: Vec<_> = paths.flat_map(|path| if path.is_dir() { self.files(path) } else { vec![path] }).collect();
+        files.sort();
+        files
+    }
+
+    /// The program, with arguments that are separated by spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mlflow-iot"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        command
+    }
+
+    /// Expects success, and gives the standard output.
+    pub fn succeed(&self, arguments: &str) -> String {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        assert!(status.success(), "`{arguments}` gave {status}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap()
+    }
+
+    /// Expects this exit status, and gives the standard error.
+    pub fn fail(&self, arguments: &str, expected: i32) -> String {
+        let Output { status, stderr, .. } = self.command(arguments).output().unwrap();
+        let stderr = String::from_utf8(stderr).unwrap();
+        assert_eq!(status.code(), Some(expected), "`{arguments}`: {stderr}");
+        stderr
+    }
+
+    /// Runs the pipeline into the folder `out`, and gives its summary.
+    pub fn run(&self, out: &str, options: &str) -> Json {
+        self.succeed(&format!("run pipeline.toml --out {out} {options}"));
+        self.summary(out)
+    }
+
+    pub fn start(&self, out: &str, options: &str) -> Started {
+        let log = File::create(self.path(format!("{out}.log"))).unwrap();
+        Started(self.command(&format!("run pipeline.toml --out {out} {options}")).stdout(Stdio::null()).stderr(log).spawn().unwrap())
+    }
+
+    pub fn summary(&self, out: &str) -> Json {
+        serde_json::from_str(&self.read(&format!("{out}/summary.json"))).unwrap()
+    }
+
+    pub fn rounds(&self, out: &str) -> Vec<Json> {
+        let file = File::open(self.path(out).join("rounds.jsonl")).into_iter();
+        file.flat_map(|file| BufReader::new(file).lines()).map_while(|line| serde_json::from_str(&line.unwrap()).ok()).collect()
+    }
+
+    pub fn predictions(&self, out: &str) -> Vec<Row> {
+        self.table(&format!("{out}/predictions.parquet"))
+    }
+
+    pub fn table(&self, name: &str) -> Vec<Row> {
+        let row = |row: parquet::record::Row| Row {
+            house: row.get_string(0).unwrap().clone(),
+            minute: row.get_timestamp_micros(1).unwrap() / 60_000_000,
+            probability: row.get_double(2).unwrap(),
+            predicted: row.get_bool(3).unwrap(),
+            label: row.get_bool(4).ok(),
+            round: row.get_long(6).unwrap(),
+        };
+        let reader = SerializedFileReader::new(File::open(self.path(name)).unwrap()).unwrap();
+        reader.get_row_iter(None).unwrap().map(Result::unwrap).map(row).collect()
+    }
+}
+
+/// A process that a test started. It is killed when the test ends.
+pub struct Started(pub Child);
+
+impl Started {
+    /// The ids and names of the processes that a run has started.
+    pub fn children(&self) -> Vec<(u32, String)> {
+        let child = |entry: fs::DirEntry| {
+            let id = entry.file_name().to_str()?.parse().ok()?;
+            let is_ours = status(id, "PPid")? == self.0.id().to_string();
+            let command = is_ours.then(|| fs::read_to_string(entry.path().join("cmdline")).ok())??;
+            Some((id, command.split_once("\0child\0--\0")?.1.trim_end_matches('\0').to_owned()))
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+    }
+
+    pub fn child(&self, name: &str) -> Option<u32> {
+        self.children().into_iter().find(|(_, own)| own == name).map(|(id, _)| id)
+    }
+
+    /// Waits for the end, and gives the exit status.
+    pub fn end(&mut self) -> Option<i32> {
+        wait_until("the process ends", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn status(id: u32, field: &str) -> Option<String> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    Some(status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?.trim().into())
+}
+
+pub fn is_alive(id: u32) -> bool {
+    status(id, "State").is_some_and(|state| !state.starts_with('Z'))
+}
+
+pub fn signal(id: u32, name: &str) {
+    Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).stderr(Stdio::null()).status().unwrap();
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Starts Mosquitto on loopback, with these further lines of configuration.
+pub fn mosquitto(desk: &Desk, port: u16, settings: &str) -> Started {
+    // Started by root, it would turn into a user who cannot read the scratch folder. Others ignore the line.
+    desk.write("mosquitto.conf", format!("user root\nset_tcp_nodelay true\nlistener {port} 127.0.0.1\n{settings}\n"));
+    let mut command = Command::new("mosquitto");
+    command.args(["-c", "mosquitto.conf"]).current_dir(desk.path("")).stderr(Stdio::null());
+    let broker = Started(command.spawn().expect("Mosquitto is missing; ./test installs it"));
+    wait_until("Mosquitto listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    broker
+}
