@@ -31,7 +31,8 @@ fn a_real_house_is_predicted_better_than_by_a_tuned_expert_and_a_saved_model_agr
     for decision in desk.rounds("out").iter().rev().take(3) {
         let (file, round) = (decision["file"].as_str().unwrap(), decision["round"].as_i64().unwrap());
         desk.succeed(&format!("predict out/{file} --data {house} --to {round}.parquet"));
-        let again: BTreeMap<_, _> = desk.table(&format!("{round}.parquet")).into_iter().map(|row| (row.minute, row)).collect();
+        let again: BTreeMap<_, _> =
+            desk.table(&format!("{round}.parquet")).into_iter().map(|row| (row.minute, row)).collect();
         let served: Vec<_> = rows.iter().filter(|row| row.round == round).collect();
         assert!(!served.is_empty() && served.iter().all(|row| again[&row.minute] == **row));
     }
@@ -40,7 +41,9 @@ fn a_real_house_is_predicted_better_than_by_a_tuned_expert_and_a_saved_model_agr
 #[test]
 fn the_same_defaults_predict_two_offices() {
     let (Some(occupancy), Some(room)) = (data("uci-occupancy"), data("uci-room-occupancy")) else { return };
-    let settings = |text: &str| -> Vec<String> { text.lines().filter(|line| !line.starts_with('#') && !line.starts_with("data")).map(String::from).collect() };
+    let settings = |text: &str| -> Vec<String> {
+        text.lines().filter(|line| !line.starts_with('#') && !line.starts_with("data")).map(String::from).collect()
+    };
     for (example, folder, least) in [("uci-occupancy", occupancy, 0.9), ("uci-room", room, 0.85)] {
         let desk = Desk::empty();
         desk.succeed(&format!("init {example}"));
@@ -63,7 +66,8 @@ fn a_forecast_is_scored_on_the_later_label_and_beats_same_as_now() {
     };
     let labels: BTreeMap<_, _> = desk.read("rows.csv").lines().filter_map(label).collect();
     assert!(rows.iter().all(|row| row.label == labels.get(&(row.minute + 30)).copied()));
-    let same_as_now = mcc(rows.iter().filter_map(|row| Some((*labels.range(..=row.minute).next_back()?.1, row.label?))));
+    let same_as_now =
+        mcc(rows.iter().filter_map(|row| Some((*labels.range(..=row.minute).next_back()?.1, row.label?))));
     near(&summary["same_as_now"]["mcc"], same_as_now);
     assert!(mcc_of(&rows) > same_as_now + 0.03, "{} against {same_as_now}", mcc_of(&rows));
 }
@@ -73,7 +77,9 @@ fn houses_recover_from_a_holiday_and_from_a_new_routine() {
     let desk = Desk::with(&simulated(3, 28));
     let (summary, rows) = (desk.run("out", ""), desk.predictions("out"));
     let start = "2025-01-06T00:00Z".parse::<jiff::Timestamp>().unwrap().as_second() / 60;
-    let score = |house: &str, days: std::ops::Range<i64>| mcc_of(rows.iter().filter(|row| row.house == house && days.contains(&((row.minute - start) / 1440))));
+    let score = |house: &str, days: std::ops::Range<i64>| {
+        mcc_of(rows.iter().filter(|row| row.house == house && days.contains(&((row.minute - start) / 1440))))
+    };
     for (house, before, after) in [("simulated-02", 5..11, 18..24), ("simulated-03", 7..14, 21..28)] {
         let (before, after) = (score(house, before), score(house, after));
         assert!(before > 0.3 && after > 0.85 * before, "{house}: {before}, then {after}");

@@ -7,7 +7,8 @@ fn log(occupancy: fn(u32) -> Option<bool>) -> String {
     let line = |minute: u32| {
         let (day, of_day) = (1 + minute / 1440, minute % 1440);
         let label = occupancy(of_day).map_or(String::new(), |present| format!(r#", ""occupancy"": {present}"#));
-        let (time, warmth) = (format!("2024-03-{day:02} {:02}:{:02}:00", of_day / 60, of_day % 60), 20 + u32::from(is_evening(of_day)));
+        let (time, warmth) =
+            (format!("2024-03-{day:02} {:02}:{:02}:00", of_day / 60, of_day % 60), 20 + u32::from(is_evening(of_day)));
         format!(r#"{time},"{{""temperature"": {warmth}.{}, ""pressure"": 1000{label}}}""#, minute % 7)
     };
     ["date,info".into()].into_iter().chain((0..5 * 1440).map(line)).collect::<Vec<_>>().join("\n") + "\n"
@@ -56,12 +57,21 @@ fn a_malformed_line_is_rejected_and_changes_nothing_else() {
     let (desk, clean) = (Desk::with(DEFAULT), log(|minute| Some(is_evening(minute))));
     let mut lines: Vec<_> = clean.lines().map(String::from).collect();
     let deep = format!("2024-03-01 01:00:00,{}", "[".repeat(100_000));
-    let bad = ["nonsense".into(), "2024-03-01 01:00:00,\"{\"\"temperature\"\": ".into(), "2024-13-45 00:00:00,{}".into(), deep, "x".repeat(3 << 20)];
+    let bad = [
+        "nonsense".into(),
+        "2024-03-01 01:00:00,\"{\"\"temperature\"\": ".into(),
+        "2024-13-45 00:00:00,{}".into(),
+        deep,
+        "x".repeat(3 << 20),
+    ];
     lines.splice(60..60, bad);
     desk.write("clean/a.csv", clean);
     desk.write("dirty/a.csv", lines.join("\n"));
     let (clean, dirty) = (desk.run("one", "--data clean"), desk.run("two", "--data dirty"));
-    assert_eq!((&dirty["digest"], dirty["rejected"].as_u64(), clean["rejected"].as_u64()), (&clean["digest"], Some(5), Some(0)));
+    assert_eq!(
+        (&dirty["digest"], dirty["rejected"].as_u64(), clean["rejected"].as_u64()),
+        (&clean["digest"], Some(5), Some(0))
+    );
     assert_eq!(desk.read("two/rejects.jsonl").lines().count(), 5);
     assert!(desk.read("two/rejects.jsonl").contains("nonsense"));
 }
@@ -84,10 +94,17 @@ fn odd_houses_get_a_status_and_harm_no_other() {
     desk.write("houses/always.csv", log(|_| Some(true)));
     let houses = &desk.run("together", "--data houses --transport mqtt")["houses"];
     let status = |name: &str| (houses[name]["status"].as_str().unwrap(), houses[name]["shared"].as_bool().unwrap());
-    assert_eq!(["good", "#+ *$", "always"].map(status), [("ok", false), ("no labels", true), ("labels of one class only", true)]);
+    assert_eq!(
+        ["good", "#+ *$", "always"].map(status),
+        [("ok", false), ("no labels", true), ("labels of one class only", true)]
+    );
 
     let answers = |out, house: &str| -> Vec<_> {
-        desk.predictions(out).into_iter().filter(|row| row.house == house).map(|row| (row.minute, row.probability, row.predicted)).collect()
+        desk.predictions(out)
+            .into_iter()
+            .filter(|row| row.house == house)
+            .map(|row| (row.minute, row.probability, row.predicted))
+            .collect()
     };
     assert_eq!(answers("alone", "good"), answers("together", "good"));
     let borrowed = answers("together", "#+ *$");

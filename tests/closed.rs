@@ -19,7 +19,9 @@ fn listeners(run: &Started) -> Vec<(&'static str, String, u16)> {
     for protocol in ["tcp", "tcp6", "udp", "udp6"] {
         for line in fs::read_to_string(format!("/proc/net/{protocol}")).unwrap_or_default().lines().skip(1) {
             let cells: Vec<_> = line.split_whitespace().collect();
-            if sockets.contains(&format!("socket:[{}]", cells[9]).into()) && (cells[3] == "0A" || protocol.starts_with("udp")) {
+            if sockets.contains(&format!("socket:[{}]", cells[9]).into())
+                && (cells[3] == "0A" || protocol.starts_with("udp"))
+            {
                 let (address, port) = cells[1].split_once(':').unwrap();
                 found.push((protocol, address.into(), u16::from_str_radix(port, 16).unwrap()));
             }
@@ -40,7 +42,8 @@ fn zenoh_admits(port: u16, password: Option<&str>) -> bool {
 fn broker_admits(port: u16, password: Option<&str>) -> bool {
     let text = |text: &str| [&[0, text.len() as u8], text.as_bytes()].concat();
     let login = password.map_or(Vec::new(), |password| [text("run"), text(password)].concat());
-    let connect = [text("MQTT"), vec![4, if password.is_some() { 0xC2 } else { 0x02 }, 0, 10], text("guest"), login].concat();
+    let connect =
+        [text("MQTT"), vec![4, if password.is_some() { 0xC2 } else { 0x02 }, 0, 10], text("guest"), login].concat();
     let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 4]);
     stream.write_all(&[&[0x10, connect.len() as u8], &connect[..]].concat()).unwrap();
     stream.read_exact(&mut answer).is_ok() && answer == [0x20, 2, 0, 0]
@@ -57,7 +60,10 @@ fn a_run_listens_on_loopback_and_admits_only_those_who_know_its_secret() {
         assert!(!listeners.is_empty());
         for (protocol, address, port) in listeners {
             assert_eq!((protocol, address.as_str()), ("tcp", "0100007F"));
-            assert_eq!([None, Some("guess"), secret.strip_prefix("run:")].map(|password| admits(port, password)), [false, false, true]);
+            assert_eq!(
+                [None, Some("guess"), secret.strip_prefix("run:")].map(|password| admits(port, password)),
+                [false, false, true]
+            );
         }
     }
 }
@@ -67,32 +73,48 @@ fn an_outside_broker_is_verified_and_its_password_is_written_nowhere() {
     let (desk, port, password) = (Desk::with(TINY), free_port(), "correct-horse-battery");
     let tool = |line: &str| {
         let words: Vec<_> = line.split(' ').collect();
-        assert!(Command::new(words[0]).args(&words[1..]).current_dir(desk.path("")).output().unwrap().status.success(), "{line}");
+        assert!(
+            Command::new(words[0]).args(&words[1..]).current_dir(desk.path("")).output().unwrap().status.success(),
+            "{line}"
+        );
     };
     let signed = " -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
     for (name, more) in [("ca", ""), ("stranger", ""), ("server", signed), ("client", signed)] {
-        tool(&format!("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem{more}"));
+        tool(&format!(
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem{more}"
+        ));
     }
     tool(&format!("mosquitto_passwd -b -c passwords home {password}"));
     desk.write("right", format!("{password}\n"));
     desk.write("wrong", "guess");
-    let _broker = mosquitto(&desk, port, "cafile ca.pem\ncertfile server.pem\nkeyfile server.key\nrequire_certificate true\npassword_file passwords");
+    let _broker = mosquitto(
+        &desk,
+        port,
+        "cafile ca.pem\ncertfile server.pem\nkeyfile server.key\nrequire_certificate true\npassword_file passwords",
+    );
 
     let options = format!(
         "--broker mqtts://localhost:{port} --broker-user home --broker-password-file right \
          --broker-ca ca.pem --broker-cert client.pem --broker-key client.key"
     );
-    for (right, wrong) in [("right", "wrong"), ("ca.pem", "stranger.pem"), ("client.", "stranger."), ("localhost", "127.0.0.1")] {
+    for (right, wrong) in
+        [("right", "wrong"), ("ca.pem", "stranger.pem"), ("client.", "stranger."), ("localhost", "127.0.0.1")]
+    {
         let error = desk.fail(&format!("run pipeline.toml --out out {}", options.replace(right, wrong)), 1);
         assert!(error.contains(&port.to_string()) && !error.contains(password), "{error}");
     }
-    assert!(!desk.fail(&format!("run pipeline.toml --broker mqtts://home:{password}@localhost:{port}"), 2).contains(password));
+    assert!(
+        !desk
+            .fail(&format!("run pipeline.toml --broker mqtts://home:{password}@localhost:{port}"), 2)
+            .contains(password)
+    );
 
     let mut run = desk.start("out", &format!("{options} --speed 100000"));
     wait_until("a round is over", || !desk.rounds("out").is_empty());
     let shown = run.children().into_iter().map(|(id, _)| format!("/proc/{id}/cmdline").into());
     let places: Vec<_> = shown.chain(desk.files("out")).chain([desk.path("out.log")]).collect();
-    let tells = |path: &std::path::PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(password);
+    let tells =
+        |path: &std::path::PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(password);
     assert!(!places.iter().any(tells));
     assert!(run.end() == Some(0) && !desk.files("out").iter().any(tells));
 }

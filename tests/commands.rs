@@ -16,31 +16,46 @@ fn every_example_is_written_once_and_is_sound() {
 fn a_graph_is_drawn_in_three_ways() {
     let desk = Desk::with(TINY);
     assert!(desk.succeed("graph pipeline.toml").contains("← batches from batcher  ×2: lr, tree"));
-    let (dot, mermaid) = (desk.succeed("graph pipeline.toml --format dot"), desk.succeed("graph pipeline.toml --format mermaid"));
+    let (dot, mermaid) =
+        (desk.succeed("graph pipeline.toml --format dot"), desk.succeed("graph pipeline.toml --format mermaid"));
     assert_eq!((dot.matches(" -> ").count(), mermaid.matches("->|").count()), (13, 13));
 }
 
 #[test]
 fn the_sets_are_listed_with_their_credits() {
     let list = Desk::empty().succeed("datasets list");
-    assert!(["Simulated", "University of Aveiro", "Candanedo", "Singh"].iter().all(|credit| list.contains(credit)), "{list}");
+    assert!(
+        ["Simulated", "University of Aveiro", "Candanedo", "Singh"].iter().all(|credit| list.contains(credit)),
+        "{list}"
+    );
 }
 
 #[test]
 fn a_run_gets_a_folder_of_its_own_and_says_that_its_data_is_simulated() {
     let desk = Desk::with(TINY);
     let (printed, _) = (desk.succeed("run pipeline.toml"), desk.succeed("run pipeline.toml"));
-    assert!(["simulated rows", "RTT p50", "overhead", "promotions", "Out-of-sample MCC"].iter().all(|part| printed.contains(part)), "{printed}");
+    assert!(
+        ["simulated rows", "RTT p50", "overhead", "promotions", "Out-of-sample MCC"]
+            .iter()
+            .all(|part| printed.contains(part)),
+        "{printed}"
+    );
     assert_eq!(desk.files("runs").iter().filter(|file| file.ends_with("summary.json")).count(), 2);
     let out = printed.rsplit_once("Results: ").unwrap().1.trim();
-    assert_eq!((desk.summary(out)["simulated"].as_bool(), desk.succeed(&format!("report {out}"))), (Some(true), printed.clone()));
+    assert_eq!(
+        (desk.summary(out)["simulated"].as_bool(), desk.succeed(&format!("report {out}"))),
+        (Some(true), printed.clone())
+    );
 }
 
 #[test]
 fn every_model_learns_an_office_from_a_table() {
     let Some(table) = data("uci-occupancy/datatraining.txt") else { return };
     let train = |threads| -> serde_json::Value {
-        serde_json::from_str(&Desk::empty().succeed(&format!("train {table} --label Occupancy --json --threads {threads}"))).unwrap()
+        serde_json::from_str(
+            &Desk::empty().succeed(&format!("train {table} --label Occupancy --json --threads {threads}")),
+        )
+        .unwrap()
     };
     let (one, two) = (train(1), train(2));
     for model in ["lr", "svm", "knn", "tree", "forest", "mlp", "boost"] {

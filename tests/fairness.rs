@@ -25,16 +25,24 @@ fn without_later_motion_messages_predictions_stay_the_same_until_the_next_round(
     };
     let whole = run("whole", &|_| true);
     let rounds: Vec<&[Row]> = whole.chunk_by(|a, b| a.round == b.round).collect();
-    assert!(rounds.windows(2).all(|pair| pair[1][0].minute - pair[0][0].minute >= 1440), "a model changed twice in a day");
+    assert!(
+        rounds.windows(2).all(|pair| pair[1][0].minute - pair[0][0].minute >= 1440),
+        "a model changed twice in a day"
+    );
 
-    let (busy, mut only_labels) = (rounds.iter().filter(|rows| rows.len() > 1300 && rows.iter().any(|row| row.label == Some(true))), 0);
+    let (busy, mut only_labels) =
+        (rounds.iter().filter(|rows| rows.len() > 1300 && rows.iter().any(|row| row.label == Some(true))), 0);
     for rows in busy.skip(1).take(3) {
         let (from, until) = (rows[0].minute + 30, rows[0].minute + 1400);
         let blind = run(&format!("from-{from}"), &|line| minute_of(line) < if is_motion(line) { from } else { until });
-        let blind: BTreeMap<_, _> = blind.iter().map(|row| (row.minute, (row.probability, row.predicted, row.round))).collect();
+        let blind: BTreeMap<_, _> =
+            blind.iter().map(|row| (row.minute, (row.probability, row.predicted, row.round))).collect();
         let last = *blind.keys().next_back().unwrap();
-        let (shared, own): (Vec<_>, Vec<_>) = whole.iter().filter(|row| row.minute <= last).partition(|row| blind.contains_key(&row.minute));
-        shared.iter().for_each(|row| assert_eq!(blind[&row.minute], (row.probability, row.predicted, row.round), "minute {}", row.minute));
+        let (shared, own): (Vec<_>, Vec<_>) =
+            whole.iter().filter(|row| row.minute <= last).partition(|row| blind.contains_key(&row.minute));
+        shared.iter().for_each(|row| {
+            assert_eq!(blind[&row.minute], (row.probability, row.predicted, row.round), "minute {}", row.minute)
+        });
         assert!(shared.iter().filter(|row| row.minute >= from).count() > 500);
         only_labels += own.len();
     }

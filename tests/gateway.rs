@@ -6,11 +6,23 @@ use crate::support::{DEFAULT, Desk, HOUSE, TINY, data};
 
 #[test]
 fn rows_equal_the_reference_cell_for_cell() {
-    let (Some(first), Some(second), Some(oracle)) = (data(HOUSE), data("sgh/sgh0201a17a7a16.csv"), data("../reference/sgh_rows.py")) else { return };
+    let (Some(first), Some(second), Some(oracle)) =
+        (data(HOUSE), data("sgh/sgh0201a17a7a16.csv"), data("../reference/sgh_rows.py"))
+    else {
+        return;
+    };
     for (house, count) in [(first, 104_804), (second, 88_367)] {
         let desk = Desk::with(DEFAULT);
         desk.succeed(&format!("datasets export pipeline.toml --data {house} --to ours.csv"));
-        assert!(Command::new("python3").args([&oracle, &house]).arg(desk.path("theirs.csv")).output().unwrap().status.success());
+        assert!(
+            Command::new("python3")
+                .args([&oracle, &house])
+                .arg(desk.path("theirs.csv"))
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
         let (ours, theirs) = (desk.read("ours.csv"), desk.read("theirs.csv"));
         assert_eq!((ours.lines().count(), theirs.lines().count()), (count + 1, count + 1));
         assert_eq!(ours.lines().next().unwrap().strip_prefix("house,"), theirs.lines().next());
@@ -49,6 +61,8 @@ fn an_export_says_that_it_is_simulated_and_overwrites_nothing() {
     let desk = Desk::with(TINY);
     assert!(desk.succeed("datasets export pipeline.toml --to rows.csv").contains("simulated rows"));
     let rows = desk.read("rows.csv");
-    assert!(rows.starts_with("house,time,temperature,") && rows.lines().skip(1).all(|line| line.starts_with("simulated-0")));
+    assert!(
+        rows.starts_with("house,time,temperature,") && rows.lines().skip(1).all(|line| line.starts_with("simulated-0"))
+    );
     assert!(desk.fail("datasets export pipeline.toml --to rows.csv", 2).contains("exists already"));
 }

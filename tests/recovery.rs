@@ -12,7 +12,9 @@ const SLOW: &str = "--speed 43200";
 
 fn start_slowly(desk: &Desk, options: &str) -> Started {
     let run = desk.start("out", &format!("{SLOW} {options}"));
-    wait_until("a model serves", || desk.rounds("out").iter().any(|round| round["house"].is_string() && round["file"].is_string()));
+    wait_until("a model serves", || {
+        desk.rounds("out").iter().any(|round| round["house"].is_string() && round["file"].is_string())
+    });
     run
 }
 
@@ -79,7 +81,9 @@ fn a_stopped_run_can_be_read_and_is_continued_only_by_its_own_plan() {
         let desk = Desk::with(TINY);
         let mut run = start_slowly(&desk, "");
         assert!(desk.fail("run pipeline.toml --out out", 2).contains("in use"));
-        wait_until("predictions can be read", || desk.succeed("report out").contains("So far") && !desk.predictions("out").is_empty());
+        wait_until("predictions can be read", || {
+            desk.succeed("report out").contains("So far") && !desk.predictions("out").is_empty()
+        });
         let (early, children) = (desk.predictions("out"), run.children());
         signal(run.0.id(), name);
         assert!(run.end() == Some(130) && !children.iter().any(|(id, _)| is_alive(*id)));
@@ -139,8 +143,12 @@ fn a_torn_tail_is_repaired_and_other_damage_is_named() {
         damaged[whole.len() / 2] ^= 1;
         std::fs::write(&file, damaged).unwrap();
         let error = desk.fail(&format!("run pipeline.toml --out out {SLOW}"), 1);
-        assert!(error.contains(file.strip_prefix(desk.path("")).unwrap().to_str().unwrap()) && error.contains("damaged"), "{error}");
-        std::fs::write(&file, [&whole[..], if file.extension().is_some() { &whole[..25] } else { &[] }].concat()).unwrap();
+        assert!(
+            error.contains(file.strip_prefix(desk.path("")).unwrap().to_str().unwrap()) && error.contains("damaged"),
+            "{error}"
+        );
+        std::fs::write(&file, [&whole[..], if file.extension().is_some() { &whole[..25] } else { &[] }].concat())
+            .unwrap();
     }
     desk.run("out", "");
     assert_as_if_undisturbed(&desk);

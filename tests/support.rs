@@ -39,7 +39,11 @@ pub fn data(name: &str) -> Option<String> {
     assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
     // Written directly, since the test harness hides what a passing test prints.
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: set MLFLOW_IOT_DATA to a folder with {name}\n").as_bytes()).unwrap();
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("skipped {test}: set MLFLOW_IOT_DATA to a folder with {name}\n").as_bytes(),
+    )
+    .unwrap();
     None
 }
 
@@ -105,7 +109,8 @@ impl Desk {
     /// Every file under a folder.
     pub fn files(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.path(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut files: Vec<_> = paths.flat_map(|path| if path.is_dir() { self.files(path) } else { vec![path] }).collect();
+        let mut files: Vec<_> =
+            paths.flat_map(|path| if path.is_dir() { self.files(path) } else { vec![path] }).collect();
         files.sort();
         files
     }
@@ -140,7 +145,13 @@ impl Desk {
 
     pub fn start(&self, out: &str, options: &str) -> Started {
         let log = File::create(self.path(format!("{out}.log"))).unwrap();
-        Started(self.command(&format!("run pipeline.toml --out {out} {options}")).stdout(Stdio::null()).stderr(log).spawn().unwrap())
+        Started(
+            self.command(&format!("run pipeline.toml --out {out} {options}"))
+                .stdout(Stdio::null())
+                .stderr(log)
+                .spawn()
+                .unwrap(),
+        )
     }
 
     pub fn summary(&self, out: &str) -> Json {
@@ -149,7 +160,9 @@ impl Desk {
 
     pub fn rounds(&self, out: &str) -> Vec<Json> {
         let file = File::open(self.path(out).join("rounds.jsonl")).into_iter();
-        file.flat_map(|file| BufReader::new(file).lines()).map_while(|line| serde_json::from_str(&line.unwrap()).ok()).collect()
+        file.flat_map(|file| BufReader::new(file).lines())
+            .map_while(|line| serde_json::from_str(&line.unwrap()).ok())
+            .collect()
     }
 
     pub fn predictions(&self, out: &str) -> Vec<Row> {

@@ -7,10 +7,15 @@ fn the_published_protocol_gives_one_digest_over_zenoh_and_two_brokers() {
     let Some(house) = data(HOUSE) else { return };
     let (desk, port) = (Desk::with(PAPER), free_port());
     let _broker = mosquitto(&desk, port, "allow_anonymous true");
-    let ways = [("zenoh", "--transport zenoh".into()), ("embedded", "--transport mqtt".into()), ("outside", format!("--broker mqtt://127.0.0.1:{port}"))];
+    let ways = [
+        ("zenoh", "--transport zenoh".into()),
+        ("embedded", "--transport mqtt".into()),
+        ("outside", format!("--broker mqtt://127.0.0.1:{port}")),
+    ];
     let summaries = ways.map(|(out, way): (_, String)| desk.run(out, &format!("{way} --data {house}")));
     for summary in &summaries {
-        let figures = ["rows", "labelled_rows", "positive_rows", "rounds", "lost", "rejected", "restarts"].map(|key| summary[key].as_u64().unwrap());
+        let figures = ["rows", "labelled_rows", "positive_rows", "rounds", "lost", "rejected", "restarts"]
+            .map(|key| summary[key].as_u64().unwrap());
         assert_eq!(figures, [104_804, 96_109, 6_031, 9, 0, 0, 0]);
         assert_eq!(summary["digest"], summaries[0]["digest"]);
         for link in summary["links"].as_array().unwrap() {

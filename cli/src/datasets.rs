@@ -23,7 +23,9 @@ pub enum Command {
 
 pub fn main(command: &Command, registry: &Registry) -> Result<(), Failure> {
     match command {
-        Command::List => CATALOGUE.iter().try_for_each(|set| print(format_args!("{}\n  {}\n  {}\n", set.name, set.description, set.credit))),
+        Command::List => CATALOGUE
+            .iter()
+            .try_for_each(|set| print(format_args!("{}\n  {}\n  {}\n", set.name, set.description, set.credit))),
         Command::Export { pipeline, to } => export(pipeline, to, registry),
     }
 }
@@ -34,9 +36,13 @@ fn export(pipeline: &Pipeline, to: &Path, registry: &Registry) -> Result<(), Fai
     let gateways = plan.of_kind(GATEWAY.name).filter(|node| !plan.nodes[*node].inputs.is_empty());
     let outlets: Vec<_> = gateways.map(|node| OutletId { node, outlet: 0 }).collect();
     let schemas: Vec<_> = outlets.iter().map(|outlet| &plan.outlet(*outlet).schema).collect();
-    let columns = schemas.first().map(|first| &first.columns).filter(|first| schemas.iter().all(|other| other.columns == **first));
+    let columns = schemas
+        .first()
+        .map(|first| &first.columns)
+        .filter(|first| schemas.iter().all(|other| other.columns == **first));
     let columns = columns.ok_or_else(|| Failure::call("one table needs gateways that all have the same fields"))?;
-    let streams: Vec<Stream> = schemas.iter().filter_map(|schema| serde_json::from_value(schema.about.clone()).ok()).collect();
+    let streams: Vec<Stream> =
+        schemas.iter().filter_map(|schema| serde_json::from_value(schema.about.clone()).ok()).collect();
     let mut credits: Vec<_> = streams.iter().flat_map(|stream| stream.credits.clone()).collect();
     credits.dedup();
 

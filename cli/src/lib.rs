@@ -55,7 +55,9 @@ pub fn registry() -> Registry {
 /// Writes a result to standard output. A reader such as `head` may have had enough.
 fn print(text: impl std::fmt::Display) -> Result<(), Failure> {
     match write!(io::stdout(), "{text}") {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Failure::run(format!("cannot write the result: {cause}"))),
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::run(format!("cannot write the result: {cause}")))
+        }
         _ => Ok(()),
     }
 }

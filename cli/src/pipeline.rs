@@ -43,7 +43,12 @@ impl Pipeline {
 }
 
 /// Runs the stages behind `outlets` in this process. With no run folder to hold them, rejects go to standard error.
-pub fn drain(plan: &Plan, registry: &Registry, outlets: &[OutletId], mut take: impl FnMut(Record) -> Result<(), flow::Error>) -> Result<(), Failure> {
+pub fn drain(
+    plan: &Plan,
+    registry: &Registry,
+    outlets: &[OutletId],
+    mut take: impl FnMut(Record) -> Result<(), flow::Error>,
+) -> Result<(), Failure> {
     let mut rejected = 0;
     Dataflow::drain(plan, registry, outlets, |records, effects| {
         for effect in effects {
@@ -62,5 +67,9 @@ pub fn drain(plan: &Plan, registry: &Registry, outlets: &[OutletId], mut take: i
 
 /// Refuses to write over a file that exists, which might be the user's data.
 pub fn require_new(path: &Path) -> Result<(), Failure> {
-    if path.exists() { Err(Failure::call(format!("{} exists already, and is left as it is", path.display()))) } else { Ok(()) }
+    if path.exists() {
+        Err(Failure::call(format!("{} exists already, and is left as it is", path.display())))
+    } else {
+        Ok(())
+    }
 }

@@ -27,21 +27,32 @@ pub struct Arguments {
 
 fn load(path: &Path) -> Result<SavedModel, Failure> {
     let files = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let path = &files.filter(|file| file.extension().is_some_and(|ending| ending == "model")).max().unwrap_or(path.into());
-    let unusable = |cause: &dyn std::fmt::Display| Failure::call(format!("cannot load a model from {}: {cause}", path.display()));
+    let path =
+        &files.filter(|file| file.extension().is_some_and(|ending| ending == "model")).max().unwrap_or(path.into());
+    let unusable =
+        |cause: &dyn std::fmt::Display| Failure::call(format!("cannot load a model from {}: {cause}", path.display()));
     SavedModel::open(&std::fs::read(path).map_err(|cause| unusable(&cause))?).map_err(|cause| unusable(&cause))
 }
 
 pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
     let model = load(&arguments.model)?;
-    arguments.data.metadata().map_err(|cause| Failure::call(format!("cannot read {}: {cause}", arguments.data.display())))?;
-    let surroundings = Surroundings { file: "the model's pipeline".into(), data: Some(arguments.data.clone()), ..Surroundings::default() };
+    arguments
+        .data
+        .metadata()
+        .map_err(|cause| Failure::call(format!("cannot read {}: {cause}", arguments.data.display())))?;
+    let surroundings = Surroundings {
+        file: "the model's pipeline".into(),
+        data: Some(arguments.data.clone()),
+        ..Surroundings::default()
+    };
     let plan_with = |zones: &BTreeMap<Key, String>| {
         let text = model.pipeline(arguments.timezone.as_deref(), zones)?;
         compile(&text, &surroundings, registry).map_err(|problems| Failure::call(problems.messages().join("\n")))
     };
     // The houses in the data are known only from a first plan. Those that the model knows keep their own zones.
-    let about = |plan: &flow::plan::Plan| serde_json::from_value::<Stream>(plan.nodes[plan.nodes.len() - 1].outlets[0].schema.about.clone());
+    let about = |plan: &flow::plan::Plan| {
+        serde_json::from_value::<Stream>(plan.nodes[plan.nodes.len() - 1].outlets[0].schema.about.clone())
+    };
     let (found, mut zones) = (about(&plan_with(&BTreeMap::new())?).map_err(Failure::run)?, model.stream.houses.clone());
     zones.retain(|house, _| found.houses.contains_key(house) && arguments.timezone.is_none());
     let plan = plan_with(&zones)?;
@@ -50,12 +61,14 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
     }
 
     let mut writer = match &arguments.to {
-        Some(path) => require_new(path).and_then(|()| TableWriter::create(path, &prediction_columns(), &found.credits).map_err(Failure::call))?,
+        Some(path) => require_new(path)
+            .and_then(|()| TableWriter::create(path, &prediction_columns(), &found.credits).map_err(Failure::call))?,
         None => TableWriter::print(&prediction_columns())?,
     };
     let mut houses = BTreeMap::<Key, Serving>::new();
     drain(&plan, registry, &[OutletId { node: plan.nodes.len() - 1, outlet: 0 }], |record| {
-        let example = Example::read(&record).ok_or_else(|| flow::Error::damaged("the model's pipeline makes no features"))?;
+        let example =
+            Example::read(&record).ok_or_else(|| flow::Error::damaged("the model's pipeline makes no features"))?;
         let served = model.serve(houses.entry(record.key.clone()).or_default(), record.time, &example);
         let label = example.label.filter(|_| model.stream.horizon == Span::ZERO);
         writer.write(Record { values: prediction_values(served, label), ..record })

@@ -56,7 +56,9 @@ impl Arguments {
     fn transport(&self) -> Result<Transport, Failure> {
         match (self.transport, &self.broker) {
             (None | Some(Choice::Zenoh), None) => Ok(Transport::Zenoh),
-            (Some(Choice::Zenoh), Some(_)) => Err(Failure::call("Zenoh needs no broker; --broker goes with --transport mqtt")),
+            (Some(Choice::Zenoh), Some(_)) => {
+                Err(Failure::call("Zenoh needs no broker; --broker goes with --transport mqtt"))
+            }
             (Some(Choice::Mqtt), None) => Ok(Transport::Mqtt(None)),
             (_, Some(address)) => Ok(Transport::Mqtt(Some(Broker {
                 // Parsed here, since clap would repeat a password that was typed into it.
@@ -89,11 +91,14 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     transport.check()?;
     let out = arguments.out.map_or_else(new_folder, Ok)?;
     let run = RunFolder::claim(&out, plan)?;
-    let (verb, out, processes) = (if run.has_begun() { "Continuing" } else { "Running" }, out.display(), run.plan.processes().len());
+    let (verb, out, processes) =
+        (if run.has_begun() { "Continuing" } else { "Running" }, out.display(), run.plan.processes().len());
     tell(format_args!("{verb} {processes} processes over {} in {out}", transport.name()));
     let ending = supervise(&run, &transport, arguments.speed, &mut Progress::new(&run.plan))?;
     if ending == Ending::Interrupted {
-        let ways = format!("Run the same command with `--out {out}` to continue, or `mlflow-iot report {out}` for the results so far.");
+        let ways = format!(
+            "Run the same command with `--out {out}` to continue, or `mlflow-iot report {out}` for the results so far."
+        );
         return Err(Failure::interrupted(format!("Stopped. {ways}")));
     }
     let _turn = run.turn_to_publish()?;

@@ -33,13 +33,17 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<(), Failure> {
-    let Table { features, values, labels, notes } = Table::read(&arguments.table, &arguments.label).map_err(Failure::call)?;
+    let Table { features, values, labels, notes } =
+        Table::read(&arguments.table, &arguments.label).map_err(Failure::call)?;
     notes.iter().for_each(|note| tell(format_args!("note: {note}")));
     if labels.len() < arguments.folds.into() {
         return Err(Failure::call(format!("{} labelled rows cannot fill {} folds", labels.len(), arguments.folds)));
     }
     let folds = Folds::contiguous(labels.len(), arguments.folds.into());
-    let examples = Examples::new(Array2::from_shape_vec((labels.len(), features.len()), values).map_err(Failure::run)?, labels.clone());
+    let examples = Examples::new(
+        Array2::from_shape_vec((labels.len(), features.len()), values).map_err(Failure::run)?,
+        labels.clone(),
+    );
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     let threads = arguments.threads.map_or(cores, |threads| threads.get().min(cores));
     rayon::ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build_global().map_err(Failure::run)?;
@@ -47,14 +51,21 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let mut results = Vec::new();
     for kind in &arguments.model {
         let (began, mut confusion) = (Instant::now(), Confusion::default());
-        let probabilities = cross_validate(&Settings::new(*kind), &examples, &folds, arguments.seed).map_err(Failure::run)?;
+        let probabilities =
+            cross_validate(&Settings::new(*kind), &examples, &folds, arguments.seed).map_err(Failure::run)?;
         probabilities.iter().zip(&labels).for_each(|(probability, label)| confusion.add(*probability > 0.5, *label));
-        results.push((kind.to_string(), [confusion.mcc(), confusion.precision(), confusion.recall(), began.elapsed().as_secs_f64()]));
+        results.push((
+            kind.to_string(),
+            [confusion.mcc(), confusion.precision(), confusion.recall(), began.elapsed().as_secs_f64()],
+        ));
     }
     if arguments.json {
-        let entry = |(name, [mcc, _, _, seconds]): (String, [f64; 4])| (name, json!({ "seconds": seconds, "mcc": mcc }));
+        let entry =
+            |(name, [mcc, _, _, seconds]): (String, [f64; 4])| (name, json!({ "seconds": seconds, "mcc": mcc }));
         return print(format_args!("{}\n", serde_json::Value::Object(results.into_iter().map(entry).collect())));
     }
-    let row = |(name, figures): (String, [f64; 4])| [name].into_iter().chain(figures.map(|figure| format!("{figure:.3}"))).collect();
+    let row = |(name, figures): (String, [f64; 4])| {
+        [name].into_iter().chain(figures.map(|figure| format!("{figure:.3}"))).collect()
+    };
     print(report::table(&["model", ">MCC", ">precision", ">recall", ">seconds"], results.into_iter().map(row)))
 }

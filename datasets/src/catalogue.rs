@@ -121,7 +121,12 @@ impl Dataset {
 
     pub(crate) fn fields(&self) -> Vec<Field> {
         // A closed door reports `contact: true`.
-        let field = |&(name, from, kind): &(&str, &str, _)| Field { name: name.into(), from: Some(from.into()), kind, invert: from == "contact" };
+        let field = |&(name, from, kind): &(&str, &str, _)| Field {
+            name: name.into(),
+            from: Some(from.into()),
+            kind,
+            invert: from == "contact",
+        };
         self.fields.iter().map(field).collect()
     }
 

@@ -117,7 +117,11 @@ fn check_fields(draft: &mut Draft, fields: &[Field], label: &Field) {
         draft.require(!field.invert || field.kind == FieldKind::Flag, "fields", "flags where they are inverted");
     }
     if let Some(leak) = fields.iter().find(|field| cell::is_named(field.source(), label.source())) {
-        draft.problem(Spot::Value(&["fields"]), format!("the field `{}` is the label", leak.name), "it would give the answer away");
+        draft.problem(
+            Spot::Value(&["fields"]),
+            format!("the field `{}` is the label", leak.name),
+            "it would give the answer away",
+        );
     }
 }
 
@@ -133,12 +137,15 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     }
 
     let named = Dataset::stored().iter().find(|set| settings.data.as_deref() == Some(Path::new(set.name)));
-    let written = settings.data.filter(|data| data != Path::new("simulated")).map(|data| draft.surroundings.folder.join(data));
+    let written =
+        settings.data.filter(|data| data != Path::new("simulated")).map(|data| draft.surroundings.folder.join(data));
     let hint = if draft.surroundings.data.is_some() { "replaced by --data" } else { "" };
     let missing = named.filter(|_| draft.surroundings.data.is_none() && !written.as_deref().is_some_and(Path::exists));
     let found = match (missing, draft.surroundings.data.clone().or(written)) {
         (Some(set), _) if draft.surroundings.dry => Ok((set, vec![(set.name.into(), Origin::Files(Vec::new()))])),
-        (Some(set), _) => Err(Error::failed(format!("the files of `{}` are not built in; give their folder with --data", set.name))),
+        (Some(set), _) => {
+            Err(Error::failed(format!("the files of `{}` are not built in; give their folder with --data", set.name)))
+        }
         (None, Some(path)) => houses_at(&path),
         (None, None) => {
             let (scenario, count) = (settings.simulator, settings.simulator.houses.min(MAX_HOUSES as u32));
@@ -146,7 +153,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
             Ok((Dataset::simulated(), (0..count).map(house).collect()))
         }
     };
-    let (dataset, houses) = found.map_err(|error| draft.problem(Spot::Value(&["data"]), error.to_string(), hint)).ok()?;
+    let (dataset, houses) =
+        found.map_err(|error| draft.problem(Spot::Value(&["data"]), error.to_string(), hint)).ok()?;
     draft.require(houses.len() <= MAX_HOUSES, "data", "of at most 250 houses");
     let names: Vec<_> = houses.iter().map(|(name, _)| name).collect();
     for house in settings.timezones.keys() {

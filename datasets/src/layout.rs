@@ -40,14 +40,17 @@ impl Layout {
             for separator in SEPARATORS {
                 let mut splitter = Splitter::new(separator);
                 let cells = splitter.split(&lines.line).unwrap_or_default();
-                let fits = |set: &&Dataset| set.time.iter().chain([&set.mark]).all(|name| column(&cells, name).is_some());
+                let fits =
+                    |set: &&Dataset| set.time.iter().chain([&set.mark]).all(|name| column(&cells, name).is_some());
                 if let Some(dataset) = Dataset::stored().iter().find(fits) {
                     let headings = cells.into_iter().map(String::from).collect();
                     return Ok(Self { dataset, body: lines.place(), separator, headings });
                 }
             }
         }
-        let known = Dataset::stored().iter().map(|set| format!("`{}` and `{}` ({})", set.time.join("`, `"), set.mark, set.name));
+        let known = Dataset::stored()
+            .iter()
+            .map(|set| format!("`{}` and `{}` ({})", set.time.join("`, `"), set.mark, set.name));
         Err(match (lines.place().offset, is_text) {
             (0, _) => failure(path, "it is empty"),
             (_, false) => failure(path, "it is not UTF-8 text; save it as CSV in UTF-8"),
@@ -104,7 +107,8 @@ impl Reader {
     pub fn read(&mut self, line: &[u8], with_values: bool) -> Result<Reading, String> {
         let Layout { dataset, separator, headings, .. } = &self.layout;
         let cells = self.splitter.split(line)?;
-        let is_header = cells.len() == headings.len() && cells.iter().zip(headings).all(|(cell, name)| is_named(cell, name));
+        let is_header =
+            cells.len() == headings.len() && cells.iter().zip(headings).all(|(cell, name)| is_named(cell, name));
         if is_header || cells.iter().all(|cell| cell.trim().is_empty()) {
             return Ok(None);
         }
@@ -113,7 +117,10 @@ impl Reader {
         if cells.len() < needed || cells.iter().skip(headings.len()).any(|cell| !cell.trim().is_empty()) {
             return Err(format!("the line has {} cells where the header has {}", cells.len(), headings.len()));
         }
-        let mut time = cell::time(&self.time_columns.iter().map(|at| cells[*at].trim()).collect::<Vec<_>>().join(" "), &self.zone)?;
+        let mut time = cell::time(
+            &self.time_columns.iter().map(|at| cells[*at].trim()).collect::<Vec<_>>().join(" "),
+            &self.zone,
+        )?;
         let later = time + Span::seconds(1);
         if dataset.jitters && later == later.floor(Span::minutes(1)) {
             time = later;
@@ -139,7 +146,9 @@ pub(crate) fn check_usable(path: &Path, fields: &[Field], zone: &TimeZone) -> Re
     while let Some(place) = lines.read().map_err(|cause| failure(path, cause))? {
         match reader.read(&lines.line, true) {
             Ok(Some((_, values))) if !values.iter().all(Value::is_null) => return Ok(()),
-            Err(reason) if first_fault.is_none() => first_fault = Some(format!("; on line {}, {reason}", place.lines_before + 1)),
+            Err(reason) if first_fault.is_none() => {
+                first_fault = Some(format!("; on line {}, {reason}", place.lines_before + 1))
+            }
             _ => {}
         }
     }

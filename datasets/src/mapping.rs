@@ -44,7 +44,10 @@ pub(crate) fn read_message(message: &Json, fields: &[Field]) -> Result<Vec<Value
     let message = message.as_object().ok_or("the message is not a JSON object")?;
     let is_weather = message.contains_key("description");
     let value = |field: &Field| {
-        let key = field.source().strip_prefix("weather.").map_or((!is_weather).then_some(field.source()), |key| is_weather.then_some(key));
+        let key = field
+            .source()
+            .strip_prefix("weather.")
+            .map_or((!is_weather).then_some(field.source()), |key| is_weather.then_some(key));
         let number = match key.and_then(|key| message.get(key)) {
             None | Some(Json::Null) => Ok(None),
             Some(Json::String(text)) => cell::number(text, b','),

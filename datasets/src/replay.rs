@@ -76,17 +76,22 @@ fn wild_spans(days: BTreeMap<Time, u64>) -> Vec<Range<Time>> {
     let count = |days: &[(Time, u64)]| days.iter().map(|(_, lines)| *lines).sum::<u64>();
     let groups = || days.chunk_by(|a, b| b.0 - a.0 < WILD_DISTANCE);
     let largest = groups().map(count).max().unwrap_or(0);
-    let is_wild = |group: &&[_]| count(group) < largest && count(group) <= (largest as f64 * WILD_SHARE).max(1.0) as u64;
+    let is_wild =
+        |group: &&[_]| count(group) < largest && count(group) <= (largest as f64 * WILD_SHARE).max(1.0) as u64;
     groups().filter(is_wild).map(|group| group[0].0..group[group.len() - 1].0 + Span::days(1)).collect()
 }
 
 impl Replay {
     pub fn open(house: Key, paths: &[PathBuf], fields: &[Field], zone: &TimeZone) -> Result<Self, Error> {
-        let open = |path: &PathBuf| Reader::new(path, fields, zone).map(|(reader, lines)| File { path: path.clone(), reader, lines });
+        let open = |path: &PathBuf| {
+            Reader::new(path, fields, zone).map(|(reader, lines)| File { path: path.clone(), reader, lines })
+        };
         let mut files: Vec<File> = paths.iter().map(open).collect::<Result<_, _>>()?;
-        let (mut content, mut days, mut spans, mut in_order) = (crc32fast::Hasher::new(), BTreeMap::new(), Vec::new(), true);
+        let (mut content, mut days, mut spans, mut in_order) =
+            (crc32fast::Hasher::new(), BTreeMap::new(), Vec::new(), true);
         for (at, file) in files.iter_mut().enumerate() {
-            let (mut whole, mut latest) = (Stretch { start: Time::END, file: at, from: file.lines.place(), lines: 0 }, Time::START);
+            let (mut whole, mut latest) =
+                (Stretch { start: Time::END, file: at, from: file.lines.place(), lines: 0 }, Time::START);
             file.scan(|_, line, time| {
                 content.update(line);
                 whole.lines += 1;
@@ -103,11 +108,16 @@ impl Replay {
         if !in_order || spans.windows(2).any(|pair| pair[0].1 > pair[1].0.start) {
             stretches.clear();
             for (at, file) in files.iter_mut().enumerate() {
-                file.scan(|from, _, time| stretches.push(Stretch { start: time.unwrap_or(Time::START), file: at, from, lines: 1 }))?;
+                file.scan(|from, _, time| {
+                    stretches.push(Stretch { start: time.unwrap_or(Time::START), file: at, from, lines: 1 })
+                })?;
             }
             stretches.sort_by_key(|line| line.start);
         }
-        let (lines, position) = (stretches.iter().map(|stretch| stretch.lines).sum(), Position { content: content.finalize(), ..Position::default() });
+        let (lines, position) = (
+            stretches.iter().map(|stretch| stretch.lines).sum(),
+            Position { content: content.finalize(), ..Position::default() },
+        );
         Ok(Self { house, files, stretches, wild: wild_spans(days), lines, position, next: None })
     }
 
@@ -167,7 +177,10 @@ impl Source for Replay {
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {
         let position: Position = postcard::from_bytes(position)?;
         if position.content != self.position.content {
-            return Err(Error::failed(format!("the data of `{}` has changed since this run began; start a new run", self.house)));
+            return Err(Error::failed(format!(
+                "the data of `{}` has changed since this run began; start a new run",
+                self.house
+            )));
         }
         (self.position, self.next) = (position, None);
         Ok(())
@@ -190,7 +203,8 @@ mod tests {
     fn replay(lines: &[String]) -> (Vec<f64>, Vec<Reject>) {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, format!("date,info\n{}", lines.join("\n"))).unwrap();
-        let open = || Replay::open("a".into(), &[file.path().into()], &Dataset::simulated().fields(), &TimeZone::UTC).unwrap();
+        let open =
+            || Replay::open("a".into(), &[file.path().into()], &Dataset::simulated().fields(), &TimeZone::UTC).unwrap();
         let (mut source, mut out) = (open(), Output::default());
         while source.next_time(&mut out).unwrap() != Time::END {
             let position = source.position().unwrap();
@@ -200,7 +214,10 @@ mod tests {
             source.send_next(&mut out).unwrap();
         }
         let reject = |effect| if let Effect::Reject(reject) = effect { reject } else { panic!("{effect:?}") };
-        (out.records.iter().filter_map(|(_, record)| record.values[0].number()).collect(), out.effects.into_iter().map(reject).collect())
+        (
+            out.records.iter().filter_map(|(_, record)| record.values[0].number()).collect(),
+            out.effects.into_iter().map(reject).collect(),
+        )
     }
 
     proptest! {
@@ -220,7 +237,8 @@ mod tests {
         let lines = [line(1), line(2).replace('}', ""), String::new(), "soon,{}".into(), line(3)];
         let (temperatures, rejects) = replay(&lines);
         assert_eq!(temperatures, [1.0, 3.0]);
-        let found: Vec<_> = rejects.iter().map(|reject| (reject.origin.rsplit(':').next().unwrap(), &reject.text)).collect();
+        let found: Vec<_> =
+            rejects.iter().map(|reject| (reject.origin.rsplit(':').next().unwrap(), &reject.text)).collect();
         assert_eq!(found, [("3", &lines[1]), ("5", &lines[3])]);
     }
 

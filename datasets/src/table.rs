@@ -56,7 +56,8 @@ impl Builder {
             [] => return Err(format!("it has no column `{label}`, only {}", cell::excerpt(&headings.join(", "), 600))),
             _ => return Err(format!("it has two columns called `{label}`")),
         };
-        let columns = headings.into_iter().map(|name| Column { name: name.trim().into(), ..Column::default() }).collect();
+        let columns =
+            headings.into_iter().map(|name| Column { name: name.trim().into(), ..Column::default() }).collect();
         Ok(Self { columns, label, separator, labels: Vec::new(), unlabelled: 0 })
     }
 
@@ -92,7 +93,12 @@ impl Builder {
         let names: BTreeSet<_> = self.labels.iter().map(|name| name.to_lowercase()).collect();
         if names.len() > 2 {
             let shown: Vec<_> = names.iter().take(5).map(|name| cell::excerpt(name, 30)).collect();
-            return Err(format!("the label `{}` must have two values, and has {}: {}", label.name, names.len(), shown.join(", ")));
+            return Err(format!(
+                "the label `{}` must have two values, and has {}: {}",
+                label.name,
+                names.len(),
+                shown.join(", ")
+            ));
         }
         Ok(self.labels.iter().map(|name| names.first() != Some(&name.to_lowercase())).collect())
     }
@@ -112,7 +118,9 @@ impl Builder {
         if numeric.is_empty() {
             return Err("it has no column of numbers besides the label".into());
         }
-        notes.extend(text.into_iter().filter_map(|column| Some(format!("`{}` is left out: {}", column.name, column.fault?))));
+        notes.extend(
+            text.into_iter().filter_map(|column| Some(format!("`{}` is left out: {}", column.name, column.fault?))),
+        );
         notes.extend((self.unlabelled > 0).then(|| format!("{} rows without a label are left out", self.unlabelled)));
         let values = (0..labels.len()).flat_map(|row| numeric.iter().map(move |column| column.values[row])).collect();
         Ok(Table { features: numeric.into_iter().map(|column| column.name).collect(), values, labels, notes })
@@ -135,8 +143,11 @@ fn line_of(record: &ByteRecord) -> u64 {
 fn read_csv(path: &Path, label: &str) -> Result<Builder, Box<dyn std::error::Error>> {
     let (mut file, mut start) = (File::open(path)?, Vec::new());
     file.by_ref().take(HEADER_SEARCH).read_to_end(&mut start)?;
-    let names_label = |record: ByteRecord| record.len() > 1 && cells(&record).is_ok_and(|cells| cells.iter().any(|cell| is_named(cell, label)));
-    let header_with = |separator| Some((records(&start[..], separator).flatten().take(30).position(names_label)?, separator));
+    let names_label = |record: ByteRecord| {
+        record.len() > 1 && cells(&record).is_ok_and(|cells| cells.iter().any(|cell| is_named(cell, label)))
+    };
+    let header_with =
+        |separator| Some((records(&start[..], separator).flatten().take(30).position(names_label)?, separator));
     let (skipped, separator) = SEPARATORS.into_iter().filter_map(header_with).min().unwrap_or((0, b','));
 
     let mut records = records(start.chain(file), separator).skip(skipped);
@@ -151,10 +162,18 @@ fn read_csv(path: &Path, label: &str) -> Result<Builder, Box<dyn std::error::Err
             continue;
         }
         // R starts each line with a row name that has no heading.
-        let skip = *row_names.get_or_insert(usize::from(cells.len() == headings.len() + 1 && !cells[headings.len()].is_empty()));
+        let skip = *row_names
+            .get_or_insert(usize::from(cells.len() == headings.len() + 1 && !cells[headings.len()].is_empty()));
         match cells[skip..].split_at_checked(headings.len()) {
-            Some((cells, rest)) if rest.iter().all(|cell| cell.trim().is_empty()) => builder.add(line_of(&record), cells),
-            _ => Err(format!("line {} has {} cells where {} are expected", line_of(&record), cells.len(), headings.len() + skip))?,
+            Some((cells, rest)) if rest.iter().all(|cell| cell.trim().is_empty()) => {
+                builder.add(line_of(&record), cells)
+            }
+            _ => Err(format!(
+                "line {} has {} cells where {} are expected",
+                line_of(&record),
+                cells.len(),
+                headings.len() + skip
+            ))?,
         }
     }
     Ok(builder)
@@ -162,7 +181,8 @@ fn read_csv(path: &Path, label: &str) -> Result<Builder, Box<dyn std::error::Err
 
 fn read_parquet(path: &Path, label: &str) -> Result<Builder, Box<dyn std::error::Error>> {
     let reader = SerializedFileReader::new(File::open(path)?)?;
-    let headings = reader.metadata().file_metadata().schema().get_fields().iter().map(|field| field.name().into()).collect();
+    let headings =
+        reader.metadata().file_metadata().schema().get_fields().iter().map(|field| field.name().into()).collect();
     let mut builder = Builder::new(headings, label, b',')?;
     for (line, row) in (1..).zip(reader.get_row_iter(None)?) {
         let text = |(_, field)| if let Field::Str(text) = field { text } else { Field::to_string(&field) };

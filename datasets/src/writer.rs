@@ -56,16 +56,23 @@ fn parquet_to(file: File, columns: &[Column], credits: &[String]) -> ParquetResu
         Type::Number => leaf(name, Physical::DOUBLE, None),
         _ => leaf(name, Physical::BYTE_ARRAY, Some(LogicalType::String)),
     };
-    let first = [column("house", Type::Text), leaf("time", Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS)))];
+    let first = [
+        column("house", Type::Text),
+        leaf("time", Physical::INT64, Some(LogicalType::timestamp(true, TimeUnit::MICROS))),
+    ];
     let leaves = first.into_iter().chain(columns.iter().map(|own| column(&own.name, own.holds)));
     let schema = Node::group_type_builder("rows").with_fields(leaves.collect::<Result<_, _>>()?).build()?;
     let credits = vec![KeyValue::new("data".into(), credits.join("\n"))];
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(credits));
+    let properties =
+        WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(credits));
     let writer = SerializedFileWriter::new(BufWriter::new(file), schema.into(), properties.build().into())?;
     Ok(Format::Parquet(writer.into(), Vec::new()))
 }
 
-fn write_cells<T: DataType>(to: &mut SerializedColumnWriter, cells: impl Iterator<Item = Option<T::T>>) -> ParquetResult<usize> {
+fn write_cells<T: DataType>(
+    to: &mut SerializedColumnWriter,
+    cells: impl Iterator<Item = Option<T::T>>,
+) -> ParquetResult<usize> {
     let (mut present, mut values) = (Vec::new(), Vec::new());
     for cell in cells {
         present.push(i16::from(cell.is_some()));
@@ -85,7 +92,11 @@ fn strings<'a>(texts: impl Iterator<Item = Option<&'a str>>) -> impl Iterator<It
     })
 }
 
-fn write_group(writer: &mut SerializedFileWriter<BufWriter<File>>, types: &[Type], rows: &[Record]) -> ParquetResult<()> {
+fn write_group(
+    writer: &mut SerializedFileWriter<BufWriter<File>>,
+    types: &[Type],
+    rows: &[Record],
+) -> ParquetResult<()> {
     let (mut group, mut at) = (writer.next_row_group()?, 0);
     while let Some(mut column) = group.next_column()? {
         let cells = rows.iter().map(|row| &row.values[at - 2]);
@@ -118,7 +129,12 @@ impl TableWriter {
             "parquet" => parquet_to(file, columns, credits).map_err(|cause| failure(path, cause))?,
             _ => return Err(failure(path, "its name must end in .csv or .parquet")),
         };
-        Ok(Self { path: path.into(), draft: Some(draft), types: columns.iter().map(|column| column.holds).collect(), format })
+        Ok(Self {
+            path: path.into(),
+            draft: Some(draft),
+            types: columns.iter().map(|column| column.holds).collect(),
+            format,
+        })
     }
 
     /// CSV on standard output.
@@ -135,7 +151,9 @@ impl TableWriter {
                     other => other.number().map_or(String::new(), |number| number.to_string()),
                 };
                 let first = [inert(record.key.as_str()).into_owned(), record.time.to_string()];
-                writer.write_record(first.into_iter().chain(record.values.iter().map(cell))).map_err(|cause| failure(&self.path, cause))
+                writer
+                    .write_record(first.into_iter().chain(record.values.iter().map(cell)))
+                    .map_err(|cause| failure(&self.path, cause))
             }
             Format::Parquet(writer, rows) => {
                 rows.push(record);
@@ -156,7 +174,8 @@ impl TableWriter {
                 last.and_then(|()| writer.close().map(drop)).map_err(io::Error::other)
             }
         };
-        let keep = |draft: NamedTempFile| draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&self.path).map(drop)?));
+        let keep =
+            |draft: NamedTempFile| draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&self.path).map(drop)?));
         written.and_then(|()| self.draft.map_or(Ok(()), keep)).map_err(|cause| failure(&self.path, cause))
     }
 }
@@ -172,7 +191,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (path, schema) = (folder.path().join("rows.csv"), Schema::new([("t", Type::Number), ("door", Type::Flag)]));
         let mut writer = TableWriter::create(&path, &schema.columns, &[]).unwrap();
-        writer.write(Record { key: "=1+1".into(), time: Time(0), values: vec![Value::Number(-1.5), Value::Null] }).unwrap();
+        writer
+            .write(Record { key: "=1+1".into(), time: Time(0), values: vec![Value::Number(-1.5), Value::Null] })
+            .unwrap();
         assert!(!path.exists(), "half a table never has the table's name");
         writer.finish().unwrap();
         assert_eq!(std::fs::read_to_string(path).unwrap(), "house,time,t,door\n'=1+1,1970-01-01T00:00:00Z,-1.5,\n");

@@ -309,7 +309,14 @@ impl Dataflow {
                 Running::Stage(machine) => (None, machine.figures()),
             };
             let taken = node.inboxes.iter().map(|inbox| inbox.taken).collect();
-            Standing { node: node.id, taken, sent: node.sent.clone(), read, ended: node.watermark == Time::END, figures }
+            Standing {
+                node: node.id,
+                taken,
+                sent: node.sent.clone(),
+                read,
+                ended: node.watermark == Time::END,
+                figures,
+            }
         };
         self.nodes.iter().map(standing).collect()
     }

@@ -36,7 +36,11 @@ impl Clock {
                 let mut whole = Confusion::default();
                 for (share, [absent, present]) in shares.iter().zip(self.counts) {
                     let none = Confusion::default();
-                    whole += if *share > threshold { Confusion { tp: present, fp: absent, ..none } } else { Confusion { fn_: present, tn: absent, ..none } };
+                    whole += if *share > threshold {
+                        Confusion { tp: present, fp: absent, ..none }
+                    } else {
+                        Confusion { fn_: present, tn: absent, ..none }
+                    };
                 }
                 whole.mcc()
             };

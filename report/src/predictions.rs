@@ -12,13 +12,25 @@ use crate::tally::Tally;
 
 /// The columns of `predictions.parquet` after `house` and `time`.
 pub fn prediction_columns() -> Vec<Column> {
-    let columns = [("probability", Type::Number), ("predicted", Type::Flag), ("label", Type::Flag), ("model", Type::Text), ("round", Type::Integer)];
+    let columns = [
+        ("probability", Type::Number),
+        ("predicted", Type::Flag),
+        ("label", Type::Flag),
+        ("model", Type::Text),
+        ("round", Type::Integer),
+    ];
     Schema::new(columns).columns
 }
 
 pub fn prediction_values(served: Served, label: Option<bool>) -> Vec<Value> {
     let Served { probability, predicted, model, round } = served;
-    vec![Value::Number(probability.into()), Value::Flag(predicted), label.into(), Value::Text(model), Value::Integer(round.into())]
+    vec![
+        Value::Number(probability.into()),
+        Value::Flag(predicted),
+        label.into(),
+        Value::Text(model),
+        Value::Integer(round.into()),
+    ]
 }
 
 /// The tallies of the model and of its baselines, on the same rows.
@@ -55,8 +67,17 @@ pub struct Scorer {
 
 impl House {
     /// Settles the rows that were about `now` or earlier. `label` is the one for `now`.
-    fn settle(&mut self, key: &Key, horizon: Span, now: Time, label: Option<bool>, writer: &mut Option<TableWriter>) -> Result<(), Error> {
-        while let Some(Waiting { time, prediction, clock, present_now }) = self.waiting.pop_front_if(|row| row.time + horizon <= now) {
+    fn settle(
+        &mut self,
+        key: &Key,
+        horizon: Span,
+        now: Time,
+        label: Option<bool>,
+        writer: &mut Option<TableWriter>,
+    ) -> Result<(), Error> {
+        while let Some(Waiting { time, prediction, clock, present_now }) =
+            self.waiting.pop_front_if(|row| row.time + horizon <= now)
+        {
             let label = label.filter(|_| time + horizon == now);
             label.inspect(|label| self.clock.learn(prediction.minute_of_week, *label));
             let Some(served) = prediction.served else { continue };

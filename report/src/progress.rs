@@ -27,7 +27,8 @@ pub struct Progress<'a> {
 impl<'a> Progress<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let screen = MultiProgress::new();
-        let style = ProgressStyle::with_template("{prefix:10} {bar:24} {percent:>3}%  ETA {eta:>3}  {wide_msg}").expect("the template is sound");
+        let style = ProgressStyle::with_template("{prefix:10} {bar:24} {percent:>3}%  ETA {eta:>3}  {wide_msg}")
+            .expect("the template is sound");
         let bar = |name| screen.add(ProgressBar::new(LENGTH as u64).with_style(style.clone()).with_prefix(name));
         Self { plan, reading: bar("reading"), predicting: bar("predicting"), screen, shown: Instant::now() }
     }
@@ -47,7 +48,11 @@ impl Watcher for Progress<'_> {
         let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
         let rounds = only("comparator").and_then(|comparator| comparator.figures["rounds"].as_u64()).unwrap_or(0);
         let mcc = only("evaluator").and_then(|evaluator| evaluator.figures["mcc"].as_f64());
-        let message = format!("{} rows, {rounds} rounds{}", grouped(predicted), mcc.map_or(String::new(), |mcc| format!(", MCC {mcc:.3}")));
+        let message = format!(
+            "{} rows, {rounds} rounds{}",
+            grouped(predicted),
+            mcc.map_or(String::new(), |mcc| format!(", MCC {mcc:.3}"))
+        );
 
         self.reading.set_position((read * LENGTH) as u64);
         self.reading.set_message(format!("{} rows", grouped(rows)));

@@ -45,8 +45,12 @@ impl Rounds {
             file => BufReader::new(file.map_err(|cause| Error::file(&path, cause))?),
         };
         // A last line without its end is still being written.
-        while file.read_until(b'\n', &mut line).map_err(|cause| Error::file(&path, cause))? > 0 && line.ends_with(b"\n") {
-            rounds.add(serde_json::from_slice(&line).map_err(|cause| Error::Content { path: path.clone(), cause: cause.into() })?);
+        while file.read_until(b'\n', &mut line).map_err(|cause| Error::file(&path, cause))? > 0 && line.ends_with(b"\n")
+        {
+            rounds.add(
+                serde_json::from_slice(&line)
+                    .map_err(|cause| Error::Content { path: path.clone(), cause: cause.into() })?,
+            );
             line.clear();
         }
         Ok(rounds)

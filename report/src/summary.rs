@@ -95,7 +95,8 @@ pub struct RoundTrips {
 }
 
 fn judge(tallies: &Tallies, models: &[&Latest], horizon: Option<Span>) -> Judgement {
-    let (models, mut means): (Vec<_>, BTreeMap<_, f32>) = (models.iter().filter(|model| !model.importance.is_empty()).collect(), BTreeMap::new());
+    let (models, mut means): (Vec<_>, BTreeMap<_, f32>) =
+        (models.iter().filter(|model| !model.importance.is_empty()).collect(), BTreeMap::new());
     for (name, share) in models.iter().flat_map(|model| &model.importance) {
         *means.entry(name.clone()).or_default() += share / models.len() as f32;
     }
@@ -122,15 +123,22 @@ fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkM
 /// What each house's gateway has sent.
 pub(crate) fn gateway_counts<'a>(plan: &'a Plan, measures: &'a Measures) -> impl Iterator<Item = (&'a str, Counts)> {
     let gateways = plan.of_kind(datasets::GATEWAY.name).filter(|node| !plan.nodes[*node].inputs.is_empty());
-    gateways.filter_map(|node| Some((plan.nodes[node].member.as_deref()?, Counts::deserialize(&measures.standings[node].figures).unwrap_or_default())))
+    gateways.filter_map(|node| {
+        Some((
+            plan.nodes[node].member.as_deref()?,
+            Counts::deserialize(&measures.standings[node].figures).unwrap_or_default(),
+        ))
+    })
 }
 
 impl Summary {
     /// Sums up a run as far as it has come. With `publish`, also writes `predictions.parquet` and `summary.json`.
     pub fn of(run: &RunFolder, publish: bool) -> Result<Self, Error> {
         let (plan, measures, mut rounds) = (&run.plan, run.measures()?, Rounds::read(run)?);
-        let streams = plan.outlets().filter(|outlet| plan.nodes[outlet.node].inputs.is_empty() || plan.outlet(*outlet).kept);
-        let streams: Vec<_> = streams.filter_map(|outlet| Stream::deserialize(&plan.outlet(outlet).schema.about).ok()).collect();
+        let streams =
+            plan.outlets().filter(|outlet| plan.nodes[outlet.node].inputs.is_empty() || plan.outlet(*outlet).kept);
+        let streams: Vec<_> =
+            streams.filter_map(|outlet| Stream::deserialize(&plan.outlet(outlet).schema.about).ok()).collect();
         let mut credits: Vec<_> = streams.iter().flat_map(|stream| stream.credits.clone()).collect();
         credits.sort();
         credits.dedup();
@@ -138,7 +146,8 @@ impl Summary {
 
         let mut scorer = Scorer { horizon: horizon.unwrap_or_default(), houses: BTreeMap::new(), writer: None };
         if let Some(outlet) = plan.outlets().find(|outlet| plan.outlet(*outlet).kept) {
-            let create = || TableWriter::create(&run.files.path("predictions.parquet"), &prediction_columns(), &credits);
+            let create =
+                || TableWriter::create(&run.files.path("predictions.parquet"), &prediction_columns(), &credits);
             scorer.writer = publish.then(create).transpose()?;
             run.results(outlet, |records| Ok(records.iter().try_for_each(|record| scorer.add(record))?))?;
         }
@@ -161,14 +170,16 @@ impl Summary {
             all.same_as_now.merge(&scored.tallies.same_as_now);
             let (model, shared) = (latest.and_then(|latest| latest.model.clone()), latest.is_some() && own.is_none());
             let result = judge(&scored.tallies, latest.as_slice(), horizon);
-            houses.insert(name.into(), House { status, counts, served_rows: scored.served_rows, model, shared, result });
+            houses
+                .insert(name.into(), House { status, counts, served_rows: scored.served_rows, model, shared, result });
         }
         let result = judge(&all, &rounds.latest.values().collect::<Vec<_>>(), horizon);
 
         let trainers = || plan.of_kind("trainer").map(|node| &plan.nodes[node]);
         for trainer in trainers() {
             let process = measures.processes.get(&trainer.process).filter(|_| plan.group(&trainer.process).len() == 1);
-            rounds.models.entry(model_name(trainer, trainers()).into()).or_default().seconds = process.map(|process| process.cpu_seconds);
+            rounds.models.entry(model_name(trainer, trainers()).into()).or_default().seconds =
+                process.map(|process| process.cpu_seconds);
         }
         let (outstanding, links) = (measures.outstanding(plan), plan.links().into_iter().zip(&measures.links));
         let summary = Self {

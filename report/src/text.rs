@@ -15,8 +15,13 @@ fn score_cells(name: &str, result: &Judgement, note: String) -> Vec<String> {
     let scores = &result.scores;
     let interval = scores.mcc_interval.map_or("-".into(), |[low, high]| format!("{low:.2} to {high:.2}"));
     let baselines = [&result.clock_baseline].into_iter().chain(&result.same_as_now).map(|baseline| baseline.mcc);
-    let others = [scores.precision, scores.recall, scores.brier].into_iter().chain(baselines).map(|score| figure(score, 3));
-    [name.into(), grouped(scores.scored_rows), figure(scores.mcc, 3), interval].into_iter().chain(others).chain([note]).collect()
+    let others =
+        [scores.precision, scores.recall, scores.brier].into_iter().chain(baselines).map(|score| figure(score, 3));
+    [name.into(), grouped(scores.scored_rows), figure(scores.mcc, 3), interval]
+        .into_iter()
+        .chain(others)
+        .chain([note])
+        .collect()
 }
 
 fn link_cells(link: &LinkSummary) -> Vec<String> {
@@ -28,15 +33,29 @@ fn link_cells(link: &LinkSummary) -> Vec<String> {
 
 impl Summary {
     fn write_houses(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut headings = vec!["house", ">scored", ">MCC", ">95% interval", ">precision", ">recall", ">Brier", ">clock MCC"];
+        let mut headings =
+            vec!["house", ">scored", ">MCC", ">95% interval", ">precision", ">recall", ">Brier", ">clock MCC"];
         headings.extend(self.horizon.map(|_| ">same-as-now MCC").into_iter().chain(["served by"]));
         let houses = self.houses.iter().map(|(name, house)| {
-            let model = format!("{}{}", if house.shared { "shared " } else { "" }, house.model.as_deref().unwrap_or("no model"));
-            score_cells(name, &house.result, if house.status == JUDGED { model } else { format!("{model}; {}", house.status) })
+            let model = format!(
+                "{}{}",
+                if house.shared { "shared " } else { "" },
+                house.model.as_deref().unwrap_or("no model")
+            );
+            score_cells(
+                name,
+                &house.result,
+                if house.status == JUDGED { model } else { format!("{model}; {}", house.status) },
+            )
         });
         let all = (self.houses.len() > 1).then(|| score_cells("all", &self.result, String::new()));
         writeln!(f, "{}", table(&headings, houses.chain(all)))?;
-        let features = self.result.features.iter().take(6).map(|feature| format!("{} {:.0}%", feature.name, 100.0 * feature.importance));
+        let features = self
+            .result
+            .features
+            .iter()
+            .take(6)
+            .map(|feature| format!("{} {:.0}%", feature.name, 100.0 * feature.importance));
         match features.collect::<Vec<_>>().join(", ") {
             features if features.is_empty() => Ok(()),
             features => writeln!(f, "Features that matter most: {features}\n"),
@@ -48,7 +67,13 @@ impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if !self.models.is_empty() {
             let models = self.models.iter().map(|(name, model)| {
-                vec![name.clone(), model.contests.to_string(), model.wins.to_string(), figure(model.mcc, 3), figure(model.seconds, 2)]
+                vec![
+                    name.clone(),
+                    model.contests.to_string(),
+                    model.wins.to_string(),
+                    figure(model.mcc, 3),
+                    figure(model.seconds, 2),
+                ]
             });
             writeln!(f, "{}", table(&["model", ">contests", ">wins", ">validation MCC", ">CPU s"], models))?;
         }
@@ -60,14 +85,24 @@ impl Display for Summary {
 
         let counts = [self.counts.rows, self.counts.labelled_rows, self.counts.positive_rows].map(grouped);
         let [rows, labelled, positive] = counts;
-        let (state, data) = (if self.complete { "Finished" } else { "So far" }, if self.simulated { "simulated rows" } else { "rows" });
-        writeln!(f, "{state}: {rows} {data} ({labelled} labelled, {positive} positive) in {:.1} s over {}", self.seconds, self.transport)?;
-        writeln!(f, "Rounds: {}, of which {} contests, with {} promotions", self.rounds, self.contests, self.promotions)?;
+        let (state, data) =
+            (if self.complete { "Finished" } else { "So far" }, if self.simulated { "simulated rows" } else { "rows" });
+        writeln!(
+            f,
+            "{state}: {rows} {data} ({labelled} labelled, {positive} positive) in {:.1} s over {}",
+            self.seconds, self.transport
+        )?;
+        writeln!(
+            f,
+            "Rounds: {}, of which {} contests, with {} promotions",
+            self.rounds, self.contests, self.promotions
+        )?;
         let ahead = self.horizon.map_or(String::new(), |horizon| format!(", {horizon} ahead"));
         writeln!(f, "Out-of-sample MCC{ahead}: {}", figure(self.result.scores.mcc, 3))?;
         let place = if self.rejected > 0 { " (see rejects.jsonl)" } else { "" };
         writeln!(f, "Lost: {}, rejected: {}{place}, restarts: {}", self.lost, grouped(self.rejected), self.restarts)?;
-        for (name, error) in self.processes.iter().filter_map(|(name, process)| Some((name, process.retired.as_ref()?))) {
+        for (name, error) in self.processes.iter().filter_map(|(name, process)| Some((name, process.retired.as_ref()?)))
+        {
             writeln!(f, "`{name}` kept failing and left the contest: {error}")?;
         }
         writeln!(f, "Digest: {}", self.digest)?;

@@ -74,8 +74,16 @@ pub(crate) struct Progress {
 pub(crate) enum Report {
     Progress(Progress),
     /// What was used since the last such report.
-    Usage { traffic: Vec<(usize, Traffic)>, wire_bytes: Vec<(usize, u64)>, cpu_seconds: f64, peak_memory_bytes: u64 },
-    Failed { message: String, lasting: bool },
+    Usage {
+        traffic: Vec<(usize, Traffic)>,
+        wire_bytes: Vec<(usize, u64)>,
+        cpu_seconds: f64,
+        peak_memory_bytes: u64,
+    },
+    Failed {
+        message: String,
+        lasting: bool,
+    },
 }
 
 /// If the supervisor is gone, so is the reader, and the closed input ends this process.
@@ -180,7 +188,14 @@ impl Control {
     }
 }
 
-fn work(registry: &Registry, folder: &Path, process: &str, network: &Network, paced: bool, duty: Duty) -> Result<(), Error> {
+fn work(
+    registry: &Registry,
+    folder: &Path,
+    process: &str,
+    network: &Network,
+    paced: bool,
+    duty: Duty,
+) -> Result<(), Error> {
     let control = Arc::new(Control::default());
     let listener = control.clone();
     thread::spawn(move || listener.obey());
@@ -197,7 +212,8 @@ fn work(registry: &Registry, folder: &Path, process: &str, network: &Network, pa
     let ends = run.plan.links().into_iter().enumerate().filter(|(_, link)| is_here(link.from.node) || is_here(link.to));
     let ends: Vec<_> = ends.map(|(at, link)| End { link: at, consumes: is_here(link.to) }).collect();
     let receiver = links.clone();
-    let (wire, meter) = network.join(&ends, Arc::new(move |link, frame| receiver.deliver(link, frame, epoch.elapsed())))?;
+    let (wire, meter) =
+        network.join(&ends, Arc::new(move |link, frame| receiver.deliver(link, frame, epoch.elapsed())))?;
     links.connect(wire);
 
     let accountant = Arc::new(Mutex::new(Accountant { links: links.clone(), meter, cpu_seconds: 0.0 }));

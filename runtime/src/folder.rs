@@ -77,7 +77,8 @@ impl RunFolder {
         if path.is_file() {
             return refuse("is a file; give --out a folder".into());
         }
-        let claim = fs::create_dir_all(path).and_then(|()| File::open(path)).map_err(|cause| Error::file(path, cause))?;
+        let claim =
+            fs::create_dir_all(path).and_then(|()| File::open(path)).map_err(|cause| Error::file(path, cause))?;
         match claim.try_lock() {
             Err(TryLockError::WouldBlock) => return refuse("is in use by a run that is still going".into()),
             locked => locked.map_err(|cause| Error::file(path, cause.into()))?,
@@ -163,7 +164,11 @@ impl RunFolder {
             parts.iter().try_for_each(|mut part| std::io::copy(&mut part, &mut whole).map(drop))?;
             whole.sync_all()
         };
-        if parts.is_empty() { Ok(()) } else { File::create(&path).and_then(join).map_err(|cause| Error::file(&path, cause)) }
+        if parts.is_empty() {
+            Ok(())
+        } else {
+            File::create(&path).and_then(join).map_err(|cause| Error::file(&path, cause))
+        }
     }
 
     /// Marks the run as finished, and removes what was only needed to continue it.

@@ -239,7 +239,10 @@ mod tests {
     #[test]
     fn other_damage_is_reported_with_the_name_of_the_file() {
         let damages: [(fn(&Path), &str); 3] = [
-            (|path| fs::write(path, [&fs::read(path).unwrap()[..60], &[0; 303]].concat()).unwrap(), "06.log: it is damaged"),
+            (
+                |path| fs::write(path, [&fs::read(path).unwrap()[..60], &[0; 303]].concat()).unwrap(),
+                "06.log: it is damaged",
+            ),
             (|path| fs::write(path, &fs::read(path).unwrap()[..200]).unwrap(), "06.log: it ends too early"),
             (|path| fs::remove_file(path).unwrap(), "12.log: it is damaged: record 6 is missing"),
         ];

@@ -69,7 +69,12 @@ struct Supervisor<'a> {
 }
 
 /// Runs the folder's plan, at `speed` times real time or else at full speed. No process outlives the call.
-pub fn supervise(run: &RunFolder, transport: &Transport, speed: Option<f64>, watcher: &mut dyn Watcher) -> Result<Ending, Error> {
+pub fn supervise(
+    run: &RunFolder,
+    transport: &Transport,
+    speed: Option<f64>,
+    watcher: &mut dyn Watcher,
+) -> Result<Ending, Error> {
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone()).map_err(Error::failed)?;
@@ -89,7 +94,8 @@ pub fn supervise(run: &RunFolder, transport: &Transport, speed: Option<f64>, wat
     let posts = reservation.broker.iter().map(|_| BROKER).chain(run.plan.processes()).map(post).collect();
     let measures = Measures { transport: transport.name().into(), ..run.measures()? };
     let mail = mpsc::channel();
-    let mut supervisor = Supervisor { run, reservation, speed, pace: None, posts, measures, unsaved: false, mail, watcher };
+    let mut supervisor =
+        Supervisor { run, reservation, speed, pace: None, posts, measures, unsaved: false, mail, watcher };
     let ending = supervisor.oversee(&interrupted);
     supervisor.stop();
     supervisor.measures.complete = matches!(ending, Ok(Ending::Complete));
@@ -157,7 +163,9 @@ impl Supervisor<'_> {
         command.arg0(std::env::args_os().next().unwrap_or_default()).args([COMMAND, "--", &post.name]);
         // In a group of its own, a child does not get the terminal's Ctrl-C, and stops in good order.
         let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
-        let child = post.child.insert(spawned.map_err(|cause| Error::failed(format!("cannot start `{}`: {cause}", post.name)))?);
+        let child = post
+            .child
+            .insert(spawned.map_err(|cause| Error::failed(format!("cannot start `{}`: {cause}", post.name)))?);
         post.start = Instant::now();
         let (output, mail) = (child.stdout.take(), self.mail.0.clone());
         thread::spawn(move || {
@@ -206,7 +214,10 @@ impl Supervisor<'_> {
             let may_retire = post.dispensable && post.duty != Duty::Retired;
             match (post.failures.1 >= ATTEMPTS, may_retire) {
                 (true, false) => {
-                    return Err(Error::failed(format!("`{}` failed {ATTEMPTS} times at the same input: {error}", post.name)));
+                    return Err(Error::failed(format!(
+                        "`{}` failed {ATTEMPTS} times at the same input: {error}",
+                        post.name
+                    )));
                 }
                 (true, true) => {
                     (post.duty, post.failures, next) = (Duty::Retired, (0, 0), "the run goes on without it");

@@ -181,8 +181,11 @@ impl<'a> Worker<'a> {
     pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.flush()?;
         self.files.sync()?;
-        let checkpoint =
-            Checkpoint { snapshots: self.dataflow.save()?, extents: self.links.extents(), written: self.written.clone() };
+        let checkpoint = Checkpoint {
+            snapshots: self.dataflow.save()?,
+            extents: self.links.extents(),
+            written: self.written.clone(),
+        };
         self.files.replace(&self.folder.join("checkpoint"), &FORMAT.seal(&checkpoint)?)?;
         self.files.sync()?;
         let arrived = self.inbound.iter().map(|(at, link)| (*at, self.dataflow.inbox(link.to, link.input).arrived()));

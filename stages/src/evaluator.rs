@@ -97,7 +97,10 @@ mod tests {
     }
 
     fn served(before: Vec<Record>, after: Vec<Record>) -> Vec<Option<bool>> {
-        let cut = [(0, Example::mark("a".into(), minute(1))), (1, message(&"a".into(), minute(1), &Some(predictor(1))).unwrap())];
+        let cut = [
+            (0, Example::mark("a".into(), minute(1))),
+            (1, message(&"a".into(), minute(1), &Some(predictor(1))).unwrap()),
+        ];
         let inputs = before.into_iter().map(|row| (0, row)).chain(cut).chain(after.into_iter().map(|row| (0, row)));
         let predictions = conform(&Evaluator { marked: 0, verdicts: 1, scores: true }, inputs.collect()).remove(0);
         predictions.iter().map(|record| Some(Prediction::read(record).unwrap().served?.predicted)).collect()
@@ -118,7 +121,8 @@ mod tests {
     #[test]
     fn a_row_without_a_measurement_leaves_the_hysteresis_alone() {
         let only_label = Example { measured: false, ..Example::read(&example("a", 2, -3.0, Some(true))).unwrap() };
-        let rows = vec![example("a", 1, 3.0, None), only_label.record("a".into(), minute(2)), example("a", 3, -0.1, None)];
+        let rows =
+            vec![example("a", 1, 3.0, None), only_label.record("a".into(), minute(2)), example("a", 3, -0.1, None)];
         assert_eq!(served(Vec::new(), rows), [true, false, true].map(Some));
     }
 }

@@ -21,12 +21,17 @@ pub struct Example {
 impl Example {
     pub(crate) fn schema(stream: &Stream) -> Schema {
         let features = ("features", Type::Vector(stream.features.len()));
-        Schema::new([features, ("label", Type::Flag), ("minute_of_week", Type::Integer), ("measured", Type::Flag)]).about(stream)
+        Schema::new([features, ("label", Type::Flag), ("minute_of_week", Type::Integer), ("measured", Type::Flag)])
+            .about(stream)
     }
 
     pub(crate) fn record(self, key: Key, time: Time) -> Record {
         let minute = Value::Integer(self.minute_of_week.into());
-        Record { key, time, values: vec![Value::Vector(self.features), self.label.into(), minute, Value::Flag(self.measured)] }
+        Record {
+            key,
+            time,
+            values: vec![Value::Vector(self.features), self.label.into(), minute, Value::Flag(self.measured)],
+        }
     }
 
     /// Stands among the examples where a round was cut for this house, or for all if the key is empty.
@@ -62,7 +67,8 @@ pub struct Served {
 
 impl Prediction {
     pub(crate) fn schema(stream: &Stream) -> Schema {
-        let served = [("probability", Type::Number), ("predicted", Type::Flag), ("model", Type::Text), ("round", Type::Integer)];
+        let served =
+            [("probability", Type::Number), ("predicted", Type::Flag), ("model", Type::Text), ("round", Type::Integer)];
         Schema::new([("label", Type::Flag), ("minute_of_week", Type::Integer)].into_iter().chain(served)).about(stream)
     }
 
@@ -70,7 +76,12 @@ impl Prediction {
         let mut values = Vec::with_capacity(6);
         values.extend([self.label.into(), Value::Integer(self.minute_of_week.into())]);
         if let Some(Served { probability, predicted, model, round }) = self.served {
-            values.extend([Value::Number(probability.into()), Value::Flag(predicted), Value::Text(model), Value::Integer(round.into())]);
+            values.extend([
+                Value::Number(probability.into()),
+                Value::Flag(predicted),
+                Value::Text(model),
+                Value::Integer(round.into()),
+            ]);
         }
         values.resize(6, Value::Null);
         Record { key, time, values }
@@ -80,7 +91,12 @@ impl Prediction {
         let [label, minute, served @ ..] = &record.values[..] else { return None };
         let served = match served {
             [Value::Number(probability), Value::Flag(predicted), Value::Text(model), Value::Integer(round)] => {
-                Some(Served { probability: *probability as f32, predicted: *predicted, model: model.clone(), round: *round as u32 })
+                Some(Served {
+                    probability: *probability as f32,
+                    predicted: *predicted,
+                    model: model.clone(),
+                    round: *round as u32,
+                })
             }
             _ => None,
         };

@@ -135,7 +135,8 @@ mod tests {
 
     #[test]
     fn a_gap_is_filled_for_a_short_while_and_without_labels() {
-        let rows = filled(vec![row("a", 0, [Some(20.0), None, Some(1.0)]), row("b", 1, [None; 3]), row("b", 9, [None; 3])]);
+        let rows =
+            filled(vec![row("a", 0, [Some(20.0), None, Some(1.0)]), row("b", 1, [None; 3]), row("b", 9, [None; 3])]);
         let order: Vec<_> = rows.iter().map(|row| (row.key.as_str(), row.time)).collect();
         assert_eq!(order, [("a", 0), ("b", 1), ("a", 1), ("a", 2), ("b", 9)].map(|(house, at)| (house, minute(at))));
         assert_eq!(rows[3].values, [Value::Number(20.0), Value::Null, Value::Null, Value::Bytes([1, 0].into())]);
@@ -152,7 +153,8 @@ mod tests {
 
     #[test]
     fn a_row_with_only_a_label_prolongs_nothing() {
-        let rows = [row("a", 0, [Some(20.0), None, None]), row("a", 2, [None, None, Some(1.0)]), row("a", 8, [None; 3])];
+        let rows =
+            [row("a", 0, [Some(20.0), None, None]), row("a", 2, [None, None, Some(1.0)]), row("a", 8, [None; 3])];
         assert_eq!(filled(rows.into()).iter().map(|row| row.time).collect::<Vec<_>>(), [0, 1, 2, 8].map(minute));
     }
 }

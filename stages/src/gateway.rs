@@ -76,7 +76,8 @@ impl Gateway {
     }
 
     fn close_cell(&self, at: usize, cell: &mut Cell, step: Time) -> Value {
-        let Cell { count, sum, any_on, last, .. } = std::mem::replace(cell, Cell { last: cell.last, ..Cell::default() });
+        let Cell { count, sum, any_on, last, .. } =
+            std::mem::replace(cell, Cell { last: cell.last, ..Cell::default() });
         let Some((last, since)) = last else { return Value::Null };
         let is_presence = at + 1 == self.kinds.len() && last != 0.0;
         match self.kinds[at] {
@@ -90,7 +91,8 @@ impl Gateway {
     /// Sends the rows of the steps before `end`.
     fn close(&self, state: &mut State, end: Time, out: &mut Output) {
         while let Some(time) = state.open.filter(|open| *open < end) {
-            let values: Vec<_> = state.cells.iter_mut().enumerate().map(|(at, cell)| self.close_cell(at, cell, time)).collect();
+            let values: Vec<_> =
+                state.cells.iter_mut().enumerate().map(|(at, cell)| self.close_cell(at, cell, time)).collect();
             if values.iter().all(Value::is_null) {
                 state.open = Some(end);
                 return;
@@ -150,7 +152,8 @@ mod tests {
 
     fn rows(readings: &[(i64, [Option<f64>; 3])]) -> Vec<Record> {
         let gateway = Gateway::new("a".into(), &stream(), Span::minutes(3), Span::minutes(1));
-        let reading = |(second, cells): &(i64, _)| Record { time: Time(0) + Span::seconds(*second), ..row("a", 0, *cells) };
+        let reading =
+            |(second, cells): &(i64, _)| Record { time: Time(0) + Span::seconds(*second), ..row("a", 0, *cells) };
         conform(&gateway, readings.iter().map(|cells| (0, reading(cells))).collect()).remove(0)
     }
 

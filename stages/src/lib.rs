@@ -23,10 +23,19 @@ pub use round::Occasion;
 pub use stream::{FieldKind, MAX_FIELDS, Stream};
 
 /// Every kind but the gateway, whose kind is defined beside the sources that feed it.
-pub const KINDS: [flow::plan::Kind; 7] =
-    [aggregator::KIND, filler::KIND, preprocessor::KIND, batcher::KIND, trainer::KIND, comparator::KIND, evaluator::KIND];
+pub const KINDS: [flow::plan::Kind; 7] = [
+    aggregator::KIND,
+    filler::KIND,
+    preprocessor::KIND,
+    batcher::KIND,
+    trainer::KIND,
+    comparator::KIND,
+    evaluator::KIND,
+];
 
 pub(crate) fn knob(name: &str, usual: f64) -> f64 {
-    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_string(), v.parse().ok()?))).collect());
+    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
+        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_string(), v.parse().ok()?))).collect()
+    });
     KNOBS.iter().find(|(k, _)| k == name).map_or(usual, |(_, v)| *v)
 }

@@ -42,7 +42,9 @@ pub(crate) fn sigmoid(log_odds: f32) -> f32 {
 impl Predictor {
     pub fn log_odds(&self, features: &[f32], minute_of_week: u16) -> f32 {
         let routine = self.routine.as_ref().map_or(0.0, |(weight, routine)| weight * routine.at(minute_of_week));
-        self.parts.iter().fold(self.offset + routine, |sum, part| sum + part.weight * logit(part.model.probability(features)))
+        self.parts
+            .iter()
+            .fold(self.offset + routine, |sum, part| sum + part.weight * logit(part.model.probability(features)))
     }
 
     /// Predicts a house's next row. `last` is this predictor's answer for the row before, if it has given one.
@@ -86,7 +88,9 @@ impl SavedModel {
     /// A pipeline that makes the model's features. Its data is left open, and its last stage sends the examples.
     /// Houses are in the time `zone`, or else the model's own, unless `zones` names them.
     pub fn pipeline(&self, zone: Option<&str>, zones: &BTreeMap<Key, String>) -> Result<String, Error> {
-        let Some((first, rest)) = self.stream.recipe.split_first() else { return Err(Error::damaged("it has no recipe")) };
+        let Some((first, rest)) = self.stream.recipe.split_first() else {
+            return Err(Error::damaged("it has no recipe"));
+        };
         let (merge, mut stages) = ((crate::aggregator::KIND.name.into(), json!({})), serde_json::Map::new());
         for (kind, settings) in [first, &merge].into_iter().chain(rest) {
             let mut table = settings.as_object().cloned().unwrap_or_default();

@@ -66,16 +66,22 @@ impl Routine {
         let kernel: Vec<f32> = (-6..=6).map(|offset: i8| (-0.5 * (f32::from(offset) / sigma).powi(2)).exp()).collect();
         let whole: f32 = kernel.iter().sum();
         let smooth = |at: usize| {
-            let near = |sum, (offset, weight): (usize, &f32)| plus(sum, counts[(at + 7 * PER_DAY + offset - 6) % (7 * PER_DAY)], weight / whole);
+            let near = |sum, (offset, weight): (usize, &f32)| {
+                plus(sum, counts[(at + 7 * PER_DAY + offset - 6) % (7 * PER_DAY)], weight / whole)
+            };
             kernel.iter().enumerate().fold([0.0; 2], near)
         };
         let smoothed: Vec<_> = (0..7 * PER_DAY).map(smooth).collect();
-        let rate = |[absent, present]: [f32; 2], start: f32, days: f64| (present + start * days as f32) / (absent + present + days as f32);
+        let rate = |[absent, present]: [f32; 2], start: f32, days: f64| {
+            (present + start * days as f32) / (absent + present + days as f32)
+        };
         let usual = rate(counts.iter().fold([0.0; 2], |sum, count| plus(sum, *count, 1.0)), 0.5, 0.1);
 
         let mut table = [[[0.0; 2]; 24]; 7];
         for (at, cell) in table.as_flattened_mut().as_flattened_mut().iter_mut().enumerate() {
-            let over = |days: std::ops::Range<usize>| days.fold([0.0; 2], |sum, day| plus(sum, smoothed[day * PER_DAY + at % PER_DAY], 1.0));
+            let over = |days: std::ops::Range<usize>| {
+                days.fold([0.0; 2], |sum, day| plus(sum, smoothed[day * PER_DAY + at % PER_DAY], 1.0))
+            };
             let daily = rate(over(0..7), usual, knob("RA", 1.0));
             let alike = rate(over(if at / PER_DAY < 5 { 0..5 } else { 5..7 }), daily, knob("RB", 4.0));
             *cell = logit(rate(smoothed[at], alike, knob("RC", 8.0))) - logit(usual);

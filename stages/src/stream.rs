@@ -62,7 +62,10 @@ impl Stream {
     }
 
     pub fn zones(&self) -> Result<BTreeMap<Key, TimeZone>, Error> {
-        self.houses.iter().map(|(house, zone)| Ok((house.clone(), TimeZone::get(zone).map_err(Error::failed)?))).collect()
+        self.houses
+            .iter()
+            .map(|(house, zone)| Ok((house.clone(), TimeZone::get(zone).map_err(Error::failed)?)))
+            .collect()
     }
 }
 

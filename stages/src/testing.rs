@@ -25,12 +25,17 @@ pub fn stream() -> Stream {
 /// A row of [`stream`].
 pub fn row(house: &str, at: i64, [temperature, door, label]: [Option<f64>; 3]) -> Record {
     let flag = |cell: Option<f64>| cell.map(|number| number != 0.0).into();
-    Record { key: house.into(), time: minute(at), values: vec![temperature.map_or(Value::Null, Value::Number), flag(door), flag(label)] }
+    Record {
+        key: house.into(),
+        time: minute(at),
+        values: vec![temperature.map_or(Value::Null, Value::Number), flag(door), flag(label)],
+    }
 }
 
 /// An example of [`stream`].
 pub fn example(house: &str, at: i64, x: f32, label: Option<bool>) -> Record {
-    Example { features: [x].into(), label, minute_of_week: (at % 10_080) as u16, measured: true }.record(house.into(), minute(at))
+    Example { features: [x].into(), label, minute_of_week: (at % 10_080) as u16, measured: true }
+        .record(house.into(), minute(at))
 }
 
 /// Runs a stage straight through, and again with a watermark and a restart before every record.

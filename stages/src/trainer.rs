@@ -69,7 +69,11 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let known = models::Kind::ALL.map(models::Kind::name);
     let names = models.unwrap_or(known.map(String::from).into());
     let is_repeated = |(at, name)| names[..at].contains(name);
-    draft.require(!names.is_empty() && !names.iter().enumerate().any(is_repeated), "models", "a list that names each model once");
+    draft.require(
+        !names.is_empty() && !names.iter().enumerate().any(is_repeated),
+        "models",
+        "a list that names each model once",
+    );
     for name in &names {
         draft.among(Spot::Item(&["models"], name), "model", name, &known);
     }
@@ -80,7 +84,11 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let (schema, _): (_, Stream) = draft.only("batches")?;
     let member = |name: &String| {
         let (_, search) = searches.iter().find(|(kind, _)| kind == name)?;
-        Some(Member { name: Some(name.clone()), dispensable: true, ..Member::new(search, [Port::new("answers", schema.clone())]) })
+        Some(Member {
+            name: Some(name.clone()),
+            dispensable: true,
+            ..Member::new(search, [Port::new("answers", schema.clone())])
+        })
     };
     names.iter().map(member).collect()
 }
@@ -108,7 +116,9 @@ fn concordance(probabilities: &[f32], job: &Job) -> f64 {
     order.sort_by(|a, b| probabilities[*a].total_cmp(&probabilities[*b]));
     let (mut absent_below, mut right) = (0.0, 0.0);
     for tied in order.chunk_by(|a, b| probabilities[*a] == probabilities[*b]) {
-        let mass = |label| tied.iter().filter(|row| job.labels[**row] == label).map(|row| f64::from(job.weights[*row])).sum::<f64>();
+        let mass = |label| {
+            tied.iter().filter(|row| job.labels[**row] == label).map(|row| f64::from(job.weights[*row])).sum::<f64>()
+        };
         right += mass(true) * (absent_below + mass(false) / 2.0);
         absent_below += mass(false);
     }
@@ -118,7 +128,10 @@ fn concordance(probabilities: &[f32], job: &Job) -> f64 {
 impl Trainer {
     fn train(&self, chosen: &mut usize, job: &Job, seed: u64) -> Result<Entry, Box<dyn std::error::Error>> {
         let (rows, cells) = (job.labels.len(), job.features.as_chunks().0);
-        let x = Array2::from_shape_vec((rows, cells.len() / rows.max(1)), cells.iter().copied().map(f32::from_le_bytes).collect())?;
+        let x = Array2::from_shape_vec(
+            (rows, cells.len() / rows.max(1)),
+            cells.iter().copied().map(f32::from_le_bytes).collect(),
+        )?;
         let examples = Examples::new(x, job.labels.clone()).weighted(job.weights.clone());
         let folds = job.folds.map(|folds| Folds::contiguous(rows, folds));
         let (model, out_of_sample) = match (&folds, &self.candidates[..]) {
@@ -136,7 +149,8 @@ impl Trainer {
                 (models::fit(&candidates[*chosen], &examples, seed)?, best.1)
             }
         };
-        let chosen = (self.candidates.len() > 1).then(|| serde_json::to_string(&self.candidates[*chosen])).transpose()?;
+        let chosen =
+            (self.candidates.len() > 1).then(|| serde_json::to_string(&self.candidates[*chosen])).transpose()?;
         Ok(Entry { model, out_of_sample, chosen })
     }
 }
@@ -150,7 +164,8 @@ impl Stage for Trainer {
         } else {
             let job: Job = batch.values[0].unpack()?;
             let seed = self.seed.named(batch.key.as_str()).numbered(job.turn.into());
-            self.train(state.chosen.entry(batch.key.clone()).or_default(), &job, seed.0).map_err(|error| error.to_string())
+            self.train(state.chosen.entry(batch.key.clone()).or_default(), &job, seed.0)
+                .map_err(|error| error.to_string())
         };
         out.send(0, message(&batch.key, batch.time, &answer)?);
         Ok(())
@@ -172,7 +187,13 @@ mod tests {
     fn batch(folds: Option<usize>) -> Record {
         let values = || (0..200).map(|row| (row * 37 % 100) as f32);
         let labels = values().map(|value| (30.0..60.0).contains(&value)).collect();
-        let job = Job { turn: 1, features: values().flat_map(f32::to_le_bytes).collect(), labels, weights: vec![1.0; 200], folds };
+        let job = Job {
+            turn: 1,
+            features: values().flat_map(f32::to_le_bytes).collect(),
+            labels,
+            weights: vec![1.0; 200],
+            folds,
+        };
         message(&"a".into(), minute(0), &job).unwrap()
     }
 
@@ -184,7 +205,8 @@ mod tests {
     #[test]
     fn the_winner_of_a_search_is_kept_for_the_refits_after_it() {
         let answers = conform(&trainer(), vec![(0, batch(Some(4))), (0, batch(None))]).remove(0);
-        let entries: Vec<Entry> = answers.iter().map(|answer| answer.values[0].unpack::<Answer>().unwrap().unwrap()).collect();
+        let entries: Vec<Entry> =
+            answers.iter().map(|answer| answer.values[0].unpack::<Answer>().unwrap().unwrap()).collect();
         assert_eq!((entries[0].out_of_sample.len(), entries[1].out_of_sample.len()), (200, 0));
         assert_eq!([10.0, 45.0, 80.0].map(|value| entries[1].model.probability(&[value])), [0.0, 1.0, 0.0]);
     }

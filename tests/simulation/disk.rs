@@ -42,8 +42,15 @@ impl State {
     pub fn cut_power(&mut self, random: &mut Random) {
         let paths: BTreeSet<_> = self.names.keys().chain(self.synced_names.keys()).cloned().collect();
         let survivor = |path: PathBuf| {
-            let is_reachable = path.ancestors().skip(1).all(|folder| folder.parent().is_none() || self.synced_folders.contains(folder));
-            let content = if random.random() { self.names.get(&path) } else { self.synced_names.get(&path).filter(|_| is_reachable) };
+            let is_reachable = path
+                .ancestors()
+                .skip(1)
+                .all(|folder| folder.parent().is_none() || self.synced_folders.contains(folder));
+            let content = if random.random() {
+                self.names.get(&path)
+            } else {
+                self.synced_names.get(&path).filter(|_| is_reachable)
+            };
             Some((path, *content?))
         };
         self.names = paths.into_iter().filter_map(survivor).collect();
@@ -83,7 +90,9 @@ impl Disk for FragileDisk {
     }
 
     fn read(&self, path: &Path, offset: u64, length: u64) -> io::Result<Vec<u8>> {
-        self.act(|state| Ok(state.content(path)?.now.iter().skip(offset as usize).take(length as usize).copied().collect()))
+        self.act(|state| {
+            Ok(state.content(path)?.now.iter().skip(offset as usize).take(length as usize).copied().collect())
+        })
     }
 
     fn length(&self, path: &Path) -> io::Result<u64> {
@@ -102,7 +111,9 @@ impl Disk for FragileDisk {
             }
             let is_inside = |other: &Path| other.parent() == Some(path);
             state.synced_names.retain(|name, _| !is_inside(name));
-            state.synced_names.extend(state.names.iter().filter(|(name, _)| is_inside(name)).map(|(name, content)| (name.clone(), *content)));
+            state.synced_names.extend(
+                state.names.iter().filter(|(name, _)| is_inside(name)).map(|(name, content)| (name.clone(), *content)),
+            );
             let folders = state.names.keys().flat_map(|name| name.ancestors().skip(1));
             state.synced_folders.extend(folders.filter(|folder| is_inside(folder)).map(Path::to_owned));
             Ok(())

@@ -85,7 +85,10 @@ impl World<'_> {
         let (frames, links) = (std::mem::take(&mut *self.air.lock().unwrap()), self.plan.links());
         for (link, sender, frame) in frames {
             let ends = [links[link].from.node, links[link].to].map(|node| self.plan.nodes[node].process.as_str());
-            let receiver = self.processes.iter().find(|other| ends.contains(&other.name) && other.name != self.processes[sender].name);
+            let receiver = self
+                .processes
+                .iter()
+                .find(|other| ends.contains(&other.name) && other.name != self.processes[sender].name);
             if let Some(worker) = receiver.unwrap().worker.as_ref().filter(|_| !self.random.random_bool(loss)) {
                 worker.links.deliver(link, &frame, self.now);
             }
@@ -97,7 +100,8 @@ impl World<'_> {
     }
 
     fn results(&self) -> Results {
-        let schema = &self.plan.outlet(self.plan.outlets().find(|outlet| self.plan.outlet(*outlet).kept).unwrap()).schema;
+        let schema =
+            &self.plan.outlet(self.plan.outlets().find(|outlet| self.plan.outlet(*outlet).kept).unwrap()).schema;
         let mut results = Results::default();
         for process in &self.processes {
             for (path, bytes) in process.disk.0.lock().unwrap().files() {
@@ -117,7 +121,8 @@ impl World<'_> {
 /// Runs the plan to its end, under faults if there is a seed. Also gives the number of crashes.
 fn simulate(plan: &Plan, registry: &Registry, seed: Option<u64>) -> (Results, u32) {
     let process = |name| Process { name, disk: Arc::default(), worker: None, is_done: false };
-    let (processes, mut random) = (plan.processes().into_iter().map(process).collect(), Random::seed_from_u64(seed.unwrap_or(0)));
+    let (processes, mut random) =
+        (plan.processes().into_iter().map(process).collect(), Random::seed_from_u64(seed.unwrap_or(0)));
     let (loss, danger) = seed.map_or((0.0, 0.0), |_| (random.random_range(0.0..0.2), random.random_range(0.0..0.08)));
     let mut world = World { plan, registry, processes, air: Air::default(), random, now: Duration::ZERO, crashes: 0 };
     while !world.processes.iter().all(|process| process.is_done) {
@@ -130,7 +135,9 @@ fn simulate(plan: &Plan, registry: &Registry, seed: Option<u64>) -> (Results, u3
         }
         match world.work(at) {
             Ok(()) => world.carry_frames(loss),
-            Err(Error::DiskFull(_)) if world.random.random_ratio(1, 20) => (0..world.processes.len()).for_each(|at| world.crash(at, true)),
+            Err(Error::DiskFull(_)) if world.random.random_ratio(1, 20) => {
+                (0..world.processes.len()).for_each(|at| world.crash(at, true))
+            }
             Err(Error::DiskFull(_)) => {
                 let loses_power = world.random.random();
                 world.crash(at, loses_power);

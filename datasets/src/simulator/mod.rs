@@ -100,7 +100,8 @@ impl Source for Simulator {
     }
 
     fn progress(&self) -> f64 {
-        let share = self.today.as_ref().map_or(0.0, |(messages, _)| self.position.sent as f64 / messages.len().max(1) as f64);
+        let share =
+            self.today.as_ref().map_or(0.0, |(messages, _)| self.position.sent as f64 / messages.len().max(1) as f64);
         (f64::from(self.position.day) + share) / f64::from(self.days)
     }
 

@@ -110,7 +110,8 @@ impl Sender {
     }
 
     fn chunk<L: Log>(&mut self, log: &mut L, cursor: Position) -> Result<Vec<u8>, L::Error> {
-        let covers = |(held, _): &(Heading, _)| (held.first..held.first + u64::from(held.count)).contains(&cursor.records);
+        let covers =
+            |(held, _): &(Heading, _)| (held.first..held.first + u64::from(held.count)).contains(&cursor.records);
         let (heading, entry) = match self.entry.take().filter(covers) {
             Some(held) => held,
             None => {

@@ -92,7 +92,8 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
         problems.add(Spot::Key(&["stages"]).locate(&document), format!("a pipeline has 1 to {MAX_STAGES} stages"), "");
         return Err(problems);
     }
-    let stages = tables.into_iter().flatten().map(|(name, table)| declare(name, table, registry, &mut problems)).collect();
+    let stages =
+        tables.into_iter().flatten().map(|(name, table)| declare(name, table, registry, &mut problems)).collect();
 
     let mut compiler = Compiler { surroundings, stages, trail: Vec::new(), nodes: Vec::new(), problems };
     (0..compiler.stages.len()).for_each(|stage| compiler.plan(stage));
@@ -159,7 +160,9 @@ impl Compiler<'_, '_> {
         };
         let members = kind.and_then(|kind| (kind.plan)(&mut draft));
         self.stages[stage].progress = match members.zip(inputs) {
-            Some((members, inputs)) => Progress::Planned(members.into_iter().map(|m| self.add(stage, m, &inputs)).collect()),
+            Some((members, inputs)) => {
+                Progress::Planned(members.into_iter().map(|m| self.add(stage, m, &inputs)).collect())
+            }
             None => Progress::Failed,
         };
     }
@@ -167,7 +170,8 @@ impl Compiler<'_, '_> {
     /// The ports that a stage's `inputs` stand for, if all of them are sound.
     fn inputs(&mut self, stage: usize) -> Option<Vec<(usize, Port)>> {
         let Declared { name, table, kind, .. } = self.stages[stage];
-        let inputs = self.resolve(stage, "inputs", self.stages[stage].wiring.inputs.clone(), kind.map(|kind| kind.reads))?;
+        let inputs =
+            self.resolve(stage, "inputs", self.stages[stage].wiring.inputs.clone(), kind.map(|kind| kind.reads))?;
         let missing = kind?.reads.iter().find(|port| inputs.iter().all(|(_, input)| input.name != **port));
         if let Some(port) = missing {
             let message = format!("stage `{name}` needs an input that sends {port}");
@@ -177,16 +181,28 @@ impl Compiler<'_, '_> {
     }
 
     /// Finds, for each member of each named stage, its port among the `accepted` ones.
-    fn resolve(&mut self, stage: usize, key: &str, names: Vec<String>, accepted: Option<&[&str]>) -> Option<Vec<(usize, Port)>> {
+    fn resolve(
+        &mut self,
+        stage: usize,
+        key: &str,
+        names: Vec<String>,
+        accepted: Option<&[&str]>,
+    ) -> Option<Vec<(usize, Port)>> {
         let Declared { name: reader, table, .. } = self.stages[stage];
         let (mut ports, mut sound) = (Vec::new(), true);
         for (at, name) in names.iter().enumerate() {
             let found = match self.stages.iter().position(|stage| stage.name == name) {
-                _ if names[..at].contains(name) => Err(Some((format!("stage `{reader}` names `{name}` twice"), String::new()))),
+                _ if names[..at].contains(name) => {
+                    Err(Some((format!("stage `{reader}` names `{name}` twice"), String::new())))
+                }
                 Some(writer) => self.ports_of(writer, reader, accepted),
                 None => {
-                    let others: Vec<_> = self.stages.iter().map(|stage| stage.name).filter(|other| *other != reader).collect();
-                    Err(Some((format!("stage `{reader}` reads from `{name}`, which does not exist"), suggest(name, &others))))
+                    let others: Vec<_> =
+                        self.stages.iter().map(|stage| stage.name).filter(|other| *other != reader).collect();
+                    Err(Some((
+                        format!("stage `{reader}` reads from `{name}`, which does not exist"),
+                        suggest(name, &others),
+                    )))
                 }
             };
             sound &= found.is_ok();
@@ -200,7 +216,12 @@ impl Compiler<'_, '_> {
     }
 
     /// The error is a message and a hint, or nothing if the cause has been reported elsewhere.
-    fn ports_of(&mut self, writer: usize, reader: &str, accepted: Option<&[&str]>) -> Result<Vec<(usize, Port)>, Option<(String, String)>> {
+    fn ports_of(
+        &mut self,
+        writer: usize,
+        reader: &str,
+        accepted: Option<&[&str]>,
+    ) -> Result<Vec<(usize, Port)>, Option<(String, String)>> {
         self.plan(writer);
         let name = self.stages[writer].name;
         match &self.stages[writer].progress {
@@ -210,7 +231,8 @@ impl Compiler<'_, '_> {
                     let port = ports.iter().find(|port| accepted.contains(&port.name)).ok_or_else(|| {
                         let sent: Vec<_> = ports.iter().map(|port| port.name).collect();
                         let takes = if accepted.is_empty() { "nothing".into() } else { accepted.join(" and ") };
-                        let message = format!("stage `{reader}` takes {takes} here, but `{name}` sends {}", sent.join(" and "));
+                        let message =
+                            format!("stage `{reader}` takes {takes} here, but `{name}` sends {}", sent.join(" and "));
                         Some((message, String::new()))
                     })?;
                     Ok((*node, port.clone()))
@@ -218,8 +240,12 @@ impl Compiler<'_, '_> {
                 members.iter().map(port_of).collect()
             }
             Progress::Planning => {
-                let cycle: Vec<_> = self.trail.iter().copied().skip_while(|stage| *stage != name).chain([name]).collect();
-                Err(Some((format!("these stages read from each other: {}", cycle.join(" ← ")), "this closes the cycle".into())))
+                let cycle: Vec<_> =
+                    self.trail.iter().copied().skip_while(|stage| *stage != name).chain([name]).collect();
+                Err(Some((
+                    format!("these stages read from each other: {}", cycle.join(" ← ")),
+                    "this closes the cycle".into(),
+                )))
             }
             Progress::Waiting | Progress::Failed => Err(None),
         }
@@ -270,7 +296,11 @@ impl Compiler<'_, '_> {
                 let from = self.connect(port);
                 if self.nodes[from.node].inputs.iter().all(|input| input.from.node != node) {
                     let message = format!("`{}` does not read from this stage", self.nodes[from.node].name);
-                    self.problems.add(Spot::Value(&["feedback"]).locate(table), message, "so it has nothing to feed back");
+                    self.problems.add(
+                        Spot::Value(&["feedback"]).locate(table),
+                        message,
+                        "so it has nothing to feed back",
+                    );
                 }
                 self.nodes[node].inputs.push(Input { from, feedback: true });
             }

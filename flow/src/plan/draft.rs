@@ -95,7 +95,9 @@ impl<'i> Draft<'_, 'i> {
 
     /// The schemas of the inputs from ports of this name.
     pub fn schemas(&self, port: &str) -> Option<Vec<Schema>> {
-        Some(self.inputs.as_ref()?.iter().filter(|input| input.name == port).map(|input| input.schema.clone()).collect())
+        Some(
+            self.inputs.as_ref()?.iter().filter(|input| input.name == port).map(|input| input.schema.clone()).collect(),
+        )
     }
 
     /// The schema of the one input from a port of this name, and what it says about its stream.

@@ -10,13 +10,18 @@ type Arrow<'a> = (usize, usize, &'a str, bool);
 impl Plan {
     /// The nodes that users know by name: all but the sources that stages bring along.
     fn shown(&self) -> Vec<usize> {
-        let is_feed = |id: usize| self.edges().any(|(to, _, input)| input.from.node == id && self.nodes[to].stage == self.nodes[id].stage);
+        let is_feed = |id: usize| {
+            self.edges().any(|(to, _, input)| input.from.node == id && self.nodes[to].stage == self.nodes[id].stage)
+        };
         (0..self.nodes.len()).filter(|&id| !is_feed(id)).collect()
     }
 
     fn arrows(&self) -> Vec<Arrow<'_>> {
-        let between_stages = self.edges().filter(|(to, _, input)| self.nodes[*to].stage != self.nodes[input.from.node].stage);
-        between_stages.map(|(to, _, input)| (input.from.node, to, self.outlet(input.from).port.as_str(), input.feedback)).collect()
+        let between_stages =
+            self.edges().filter(|(to, _, input)| self.nodes[*to].stage != self.nodes[input.from.node].stage);
+        between_stages
+            .map(|(to, _, input)| (input.from.node, to, self.outlet(input.from).port.as_str(), input.feedback))
+            .collect()
     }
 
     /// A line per stage, with its members and what it reads.
@@ -41,7 +46,11 @@ impl Plan {
     pub fn to_dot(&self) -> String {
         let mut dot = String::from("digraph pipeline {\n  rankdir=LR;\n  node [shape=box];\n");
         for id in self.shown() {
-            let _ = writeln!(dot, "  n{id} [label=\"{}\"];", self.nodes[id].name.replace('\\', "\\\\").replace('"', "\\\""));
+            let _ = writeln!(
+                dot,
+                "  n{id} [label=\"{}\"];",
+                self.nodes[id].name.replace('\\', "\\\\").replace('"', "\\\"")
+            );
         }
         for (from, to, port, feedback) in self.arrows() {
             let style = if feedback { ", style=dashed, constraint=false" } else { "" };
@@ -51,7 +60,8 @@ impl Plan {
     }
 
     pub fn to_mermaid(&self) -> String {
-        let escape = |c: char| if c.is_alphanumeric() || ".-_ ".contains(c) { c.into() } else { format!("#{};", c as u32) };
+        let escape =
+            |c: char| if c.is_alphanumeric() || ".-_ ".contains(c) { c.into() } else { format!("#{};", c as u32) };
         let mut chart = String::from("flowchart LR\n");
         for id in self.shown() {
             let _ = writeln!(chart, "  n{id}[\"{}\"]", self.nodes[id].name.chars().map(escape).collect::<String>());

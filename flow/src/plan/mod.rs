@@ -77,7 +77,8 @@ impl Plan {
     }
 
     pub fn outlets(&self) -> impl Iterator<Item = OutletId> {
-        let of_node = |(node, planned): (usize, &Node)| (0..planned.outlets.len()).map(move |outlet| OutletId { node, outlet });
+        let of_node =
+            |(node, planned): (usize, &Node)| (0..planned.outlets.len()).map(move |outlet| OutletId { node, outlet });
         self.nodes.iter().enumerate().flat_map(of_node)
     }
 
@@ -94,7 +95,8 @@ impl Plan {
 
     /// The edges that cross between processes. A link's index here is its name on the transport.
     pub fn links(&self) -> Vec<Link> {
-        let crossing = self.edges().filter(|(to, _, input)| self.nodes[*to].process != self.nodes[input.from.node].process);
+        let crossing =
+            self.edges().filter(|(to, _, input)| self.nodes[*to].process != self.nodes[input.from.node].process);
         crossing.map(|(to, input, edge)| Link { from: edge.from, to, input }).collect()
     }
 

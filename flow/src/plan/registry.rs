@@ -58,7 +58,8 @@ impl Opening<'_> {
 
     /// The inputs that come from ports of this name, each with the node behind it.
     pub fn inputs(&self, port: &str) -> impl Iterator<Item = (usize, &Node)> {
-        let named = self.node.inputs.iter().enumerate().filter(move |(_, input)| self.plan.outlet(input.from).port == port);
+        let named =
+            self.node.inputs.iter().enumerate().filter(move |(_, input)| self.plan.outlet(input.from).port == port);
         named.map(|(at, input)| (at, &self.plan.nodes[input.from.node]))
     }
 

@@ -7,7 +7,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use flow::link::CHUNK;
-use rumqttc::{AsyncClient, Event, EventLoop, MqttOptions, NetworkOptions, Packet, PublishOptions, QoS, TlsConfiguration};
+use rumqttc::{
+    AsyncClient, Event, EventLoop, MqttOptions, NetworkOptions, Packet, PublishOptions, QoS, TlsConfiguration,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Deliver, End, Meter, credentials, random_name};
@@ -90,7 +92,8 @@ impl Broker {
                 None => options.set_username(user),
             };
         }
-        let identity = self.identity.as_ref().map(|(certificate, key)| Ok::<_, Error>((read(certificate)?, read(key)?)));
+        let identity =
+            self.identity.as_ref().map(|(certificate, key)| Ok::<_, Error>((read(certificate)?, read(key)?)));
         options.set_transport(match (self.address.tls, &self.authority) {
             (true, Some(authority)) => rumqttc::Transport::tls_with_config(TlsConfiguration::Simple {
                 ca: read(authority)?,
@@ -125,7 +128,8 @@ fn publish(client: &AsyncClient, topic: &str, frame: Vec<u8>) {
 /// Sends a message of the largest size through the broker and back.
 pub(super) fn check(broker: &Broker) -> Result<(), Error> {
     let run = random_name()?[..8].to_owned();
-    let ((client, mut events), topic) = (client(broker.options(format!("mi{run}"))?), format!("mlflow-iot/{run}/check"));
+    let ((client, mut events), topic) =
+        (client(broker.options(format!("mi{run}"))?), format!("mlflow-iot/{run}/check"));
     let mut trouble = "it does not answer".to_owned();
     let echo = async {
         loop {
@@ -149,7 +153,13 @@ pub(super) fn check(broker: &Broker) -> Result<(), Error> {
     outcome.unwrap_or(Err(trouble)).map_err(named)
 }
 
-pub(super) fn join(broker: &Broker, secret: Option<&Path>, run: &str, ends: &[End], deliver: Deliver) -> Result<(Wire, Meter), Error> {
+pub(super) fn join(
+    broker: &Broker,
+    secret: Option<&Path>,
+    run: &str,
+    ends: &[End],
+    deliver: Deliver,
+) -> Result<(Wire, Meter), Error> {
     let (runtime, meter, mut clients) = (runtime()?, Meter::default(), BTreeMap::new());
     for &end in ends {
         let mut options = broker.options(format!("mi{run}{}{}", if end.consumes { 'c' } else { 'p' }, end.link))?;

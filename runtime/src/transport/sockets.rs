@@ -55,8 +55,15 @@ pub(super) fn send_at_once(port: u16) -> bool {
 fn carried(socket: &SockRef) -> Option<u64> {
     // SAFETY: all zeroes are a valid `tcp_info`, and the kernel writes at most `length` bytes of it.
     let info = unsafe {
-        let (mut info, mut length) = (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as libc::socklen_t);
-        let status = libc::getsockopt(socket.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut length);
+        let (mut info, mut length) =
+            (std::mem::zeroed::<libc::tcp_info>(), size_of::<libc::tcp_info>() as libc::socklen_t);
+        let status = libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &mut length,
+        );
         (status == 0).then_some(info)?
     };
     Some(info.tcpi_bytes_sent.saturating_sub(info.tcpi_bytes_retrans) + info.tcpi_bytes_received)

@@ -51,7 +51,10 @@ impl Reservoir {
     /// Up to `size` rows. A new row that stands only for itself has weight 1.
     fn draw(&mut self, size: usize, now: f64) -> impl Iterator<Item = Case> {
         let least = self.bar_for(size).map_or(f64::NEG_INFINITY, |bar| -bar);
-        let weigh = move |ticket: &Ticket| Case { weight: (ticket.recency.max(least) - now).exp() as f32, ..ticket.case.clone() };
+        let weigh = move |ticket: &Ticket| Case {
+            weight: (ticket.recency.max(least) - now).exp() as f32,
+            ..ticket.case.clone()
+        };
         self.tickets.iter().take(size).map(weigh)
     }
 }
@@ -123,13 +126,15 @@ mod tests {
         let (batcher, mut history) = (Batcher::alone(settings, &stream()), History::default());
         let is_present = |at: i64| at % 1440 < 100;
         for at in 0..100_000 {
-            let case = Case { time: minute(at), features: [].into(), minute_of_week: 0, label: is_present(at), weight: 1.0 };
+            let case =
+                Case { time: minute(at), features: [].into(), minute_of_week: 0, label: is_present(at), weight: 1.0 };
             history.add(case, &batcher, Seed(7));
         }
         assert!(history.classes.iter().all(|class| class.tickets.len() < 600));
         let sample = history.draw(1000);
         for label in [false, true] {
-            let weights: Vec<_> = sample.iter().filter(|case| case.label == label).map(|case| f64::from(case.weight)).collect();
+            let weights: Vec<_> =
+                sample.iter().filter(|case| case.label == label).map(|case| f64::from(case.weight)).collect();
             let rows = (0..100_000).filter(|at| is_present(*at) == label);
             let whole: f64 = rows.map(|at| 0.5f64.powf((99_999 - at) as f64 / 28_800.0)).sum();
             assert_eq!(weights.len(), 500);

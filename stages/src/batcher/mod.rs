@@ -102,7 +102,8 @@ struct State {
 
 impl State {
     fn point(&self, key: &str, time: Time) -> Point {
-        let labelled_rows = if key == SHARED { self.labelled_rows } else { self.histories.get(key).map_or(0, History::rows) };
+        let labelled_rows =
+            if key == SHARED { self.labelled_rows } else { self.histories.get(key).map_or(0, History::rows) };
         Point { time, labelled_rows }
     }
 }
@@ -153,7 +154,11 @@ impl Batcher {
             houses().any(|(house, schedule)| !schedule.advice.independent && can_learn(house))
         };
         let now = state.point(key.as_str(), time);
-        let has_news = state.schedules.get(key).and_then(|schedule| schedule.cut).is_some_and(|cut| now.labelled_rows > cut.labelled_rows);
+        let has_news = state
+            .schedules
+            .get(key)
+            .and_then(|schedule| schedule.cut)
+            .is_some_and(|cut| now.labelled_rows > cut.labelled_rows);
         let trains = has_news && (!is_pooled || is_needed());
         let has_neighbours = state.histories.iter().any(|(house, history)| house != key && history.has_both_classes());
         let fresh = state.histories.get_mut(key).map(History::take_fresh).unwrap_or_default();
@@ -162,8 +167,11 @@ impl Batcher {
         (schedule.cut, schedule.awaits_advice) = (Some(now), self.advice.is_some());
         let mut round = None;
         if trains {
-            let teaches = |(house, history): &(&Key, &mut History)| if is_pooled { history.has_both_classes() } else { *house == key };
-            let mut histories: Vec<_> = state.histories.iter_mut().filter(teaches).map(|(_, history)| history).collect();
+            let teaches = |(house, history): &(&Key, &mut History)| {
+                if is_pooled { history.has_both_classes() } else { *house == key }
+            };
+            let mut histories: Vec<_> =
+                state.histories.iter_mut().filter(teaches).map(|(_, history)| history).collect();
             let each = (self.settings.rows / histories.len().max(1)).max(2);
             let mut cases: Vec<_> = histories.iter_mut().flat_map(|history| history.draw(each)).collect();
             cases.sort_by_key(|case| case.time);
@@ -175,8 +183,11 @@ impl Batcher {
                 Some(_) => schedule.occasion(now, &fresh),
                 None => Occasion::EveryRound,
             };
-            let is_champion = |name: &String| schedule.advice.champion.as_ref().is_some_and(|champion| champion.contains(name));
-            let is_asked = |(name, _): &&(String, usize)| occasion.is_contest() || (occasion == Occasion::Refit && is_champion(name));
+            let is_champion =
+                |name: &String| schedule.advice.champion.as_ref().is_some_and(|champion| champion.contains(name));
+            let is_asked = |(name, _): &&(String, usize)| {
+                occasion.is_contest() || (occasion == Occasion::Refit && is_champion(name))
+            };
             let (job, described) = self.describe(&cases, &slots, occasion, schedule.turn);
             let (job, mut asked) = (message(key, time, &job)?, Vec::new());
             for (name, outlet) in self.trainers.iter().filter(is_asked) {
@@ -201,7 +212,8 @@ impl Batcher {
         let mut features = Vec::with_capacity(cases.len() * cases.first().map_or(0, |case| 4 * case.features.len()));
         cases.iter().for_each(|case| features.extend(case.features.iter().flat_map(|x| x.to_le_bytes())));
         let weights = cases.iter().map(|case| case.weight * balance[usize::from(case.label)]).collect();
-        let job = Job { turn, features, labels: labels.clone(), weights, folds: occasion.is_contest().then_some(folds) };
+        let job =
+            Job { turn, features, labels: labels.clone(), weights, folds: occasion.is_contest().then_some(folds) };
 
         let contested = if occasion.is_contest() { cases } else { &[] };
         let mut routine_out_of_sample = Vec::new();
@@ -251,9 +263,14 @@ mod tests {
     use crate::testing::{conform, example, minute, stream};
 
     /// The marked stream, the briefs and the jobs.
-    fn cut(settings: &str, horizon: i64, rows: impl Iterator<Item = Record>) -> (Vec<Record>, Vec<Brief>, Vec<(Key, Job)>) {
+    fn cut(
+        settings: &str,
+        horizon: i64,
+        rows: impl Iterator<Item = Record>,
+    ) -> (Vec<Record>, Vec<Brief>, Vec<(Key, Job)>) {
         let stream = Stream { horizon: Span::minutes(horizon), ..stream() };
-        let batcher = Batcher { trainers: vec![("lr".into(), 2)], ..Batcher::alone(toml::from_str(settings).unwrap(), &stream) };
+        let batcher =
+            Batcher { trainers: vec![("lr".into(), 2)], ..Batcher::alone(toml::from_str(settings).unwrap(), &stream) };
         let mut outlets = conform(&batcher, rows.map(|row| (0, row)).collect());
         let briefs = outlets[1].iter().map(|brief| brief.values[0].unpack().unwrap()).collect();
         let jobs = outlets[2].iter().map(|job| (job.key.clone(), job.values[0].unpack().unwrap())).collect();
@@ -268,7 +285,8 @@ mod tests {
     fn a_round_takes_the_latest_labelled_rows_and_none_after_its_mark() {
         let rows = (0..100).map(|at| example("a", at, at as f32, (at % 2 == 0).then_some(at % 4 == 0)));
         let (marked, _, jobs) = cut("every = 20\nrows = 20\nsample = 'latest'\nper_house = false", 0, rows);
-        let marks: Vec<_> = marked.iter().filter(|record| Example::read(record).is_none()).map(|mark| mark.time).collect();
+        let marks: Vec<_> =
+            marked.iter().filter(|record| Example::read(record).is_none()).map(|mark| mark.time).collect();
         assert_eq!((marked.len(), marks), (103, [0, 39, 79].map(minute).into()));
         assert_eq!(numbers(&jobs[1].1), (20..40).map(|half| 2.0 * half as f32).collect::<Vec<_>>());
     }
@@ -278,7 +296,10 @@ mod tests {
         let rows = (0..41).filter(|at| *at != 12).map(|at| example("a", at, at as f32, Some(at >= 30)));
         let (_, _, jobs) = cut("every = '40m'\nsample = 'latest'", 10, rows);
         let pairs: Vec<_> = numbers(&jobs[0].1).into_iter().zip(jobs[0].1.labels.clone()).collect();
-        assert_eq!(pairs, (0..30).filter(|at| ![2, 12].contains(at)).map(|at| (at as f32, at >= 20)).collect::<Vec<_>>());
+        assert_eq!(
+            pairs,
+            (0..30).filter(|at| ![2, 12].contains(at)).map(|at| (at as f32, at >= 20)).collect::<Vec<_>>()
+        );
     }
 
     #[test]

@@ -77,11 +77,13 @@ impl Schedule {
         self.watches.resize(1 + width, Watch::default());
         let mean = |column: usize| {
             let cell = |case: &Case| column.checked_sub(1).map_or(f32::from(case.label), |at| case.features[at]);
-            let known = fresh.iter().map(|case| (f64::from(case.weight), f64::from(cell(case)))).filter(|(_, x)| x.is_finite());
+            let known =
+                fresh.iter().map(|case| (f64::from(case.weight), f64::from(cell(case)))).filter(|(_, x)| x.is_finite());
             let (weight, sum) = known.fold((0.0, 0.0), |(total, sum), (weight, x)| (total + weight, sum + weight * x));
             sum / weight
         };
-        let strays: Vec<_> = self.watches.iter_mut().enumerate().map(|(at, watch)| watch.surprise(mean(at)).abs() > DRIFT).collect();
+        let strays: Vec<_> =
+            self.watches.iter_mut().enumerate().map(|(at, watch)| watch.surprise(mean(at)).abs() > DRIFT).collect();
         strays[0] || 3 * strays.iter().filter(|strays| **strays).count() > width
     }
 

@@ -58,7 +58,10 @@ impl Contest<'_> {
             (Mix { weights: vec![1.0], offset: 0.0 }, members[0].to_vec(), 0.0)
         } else {
             let mut start = Mix { weights: vec![1.0 / members.len() as f32; members.len()], offset: round.prior };
-            if routine.is_some() { start.weights = vec![knob("W0", 0.5) as f32 / entrants.len() as f32; entrants.len()]; start.weights.push(knob("WR", 0.5) as f32); }
+            if routine.is_some() {
+                start.weights = vec![knob("W0", 0.5) as f32 / entrants.len() as f32; entrants.len()];
+                start.weights.push(knob("WR", 0.5) as f32);
+            }
             // An hour of rows tells about as much as one independent row would.
             let mix = |without| rows.mix(&members, &start, round.hours * knob("EVID", 1.0) as f32, without);
             let mut log_odds = Vec::new();
@@ -67,11 +70,13 @@ impl Contest<'_> {
                 log_odds.extend(fold.map(|row| others.log_odds(&members, row)));
             }
             let whole = mix(0..0);
-            let threshold = rows.threshold(&(0..log_odds.len()).map(|row| whole.log_odds(&members, row)).collect::<Vec<_>>());
+            let threshold =
+                rows.threshold(&(0..log_odds.len()).map(|row| whole.log_odds(&members, row)).collect::<Vec<_>>());
             (whole, log_odds, threshold)
         };
         let losses = rows.losses(&log_odds);
-        let chosen = entrants.first().filter(|_| name != BLEND).and_then(|at| self.entrants[*at].entry.chosen.as_deref());
+        let chosen =
+            entrants.first().filter(|_| name != BLEND).and_then(|at| self.entrants[*at].entry.chosen.as_deref());
         let settings = chosen.and_then(|json| serde_json::from_str(json).ok());
         let score = Score { mcc: rows.mcc(&log_odds, threshold), log_loss: losses.iter().sum(), settings };
         Candidate { name: name.into(), entrants, mix, threshold, losses, score }
@@ -103,22 +108,34 @@ impl Contest<'_> {
             Promote::Challenge => {
                 candidates.sort_by(|a, b| a.score.log_loss.total_cmp(&b.score.log_loss));
                 if self.settings.blend {
-                    let best = candidates.iter().take(knob("BLENDED", BLENDED as f64) as usize).map(|candidate| candidate.entrants[0]).collect();
+                    let best = candidates
+                        .iter()
+                        .take(knob("BLENDED", BLENDED as f64) as usize)
+                        .map(|candidate| candidate.entrants[0])
+                        .collect();
                     candidates.push(self.candidate(BLEND, best));
                 }
                 challenge(&candidates, champion, self.settings.margin)
             }
         };
         let winner = winner.map(|winner| self.predictor(winner));
-        Outcome { winner, reason, scores: candidates.into_iter().map(|candidate| (candidate.name, candidate.score)).collect() }
+        Outcome {
+            winner,
+            reason,
+            scores: candidates.into_iter().map(|candidate| (candidate.name, candidate.score)).collect(),
+        }
     }
 }
 
 fn best_so_far<'a>(candidates: &'a [Candidate], record: &mut Option<f64>) -> (Option<&'a Candidate>, String) {
-    let best = candidates.iter().fold(&candidates[0], |best, other| if other.score.mcc > best.score.mcc { other } else { best });
+    let best = candidates
+        .iter()
+        .fold(&candidates[0], |best, other| if other.score.mcc > best.score.mcc { other } else { best });
     let Candidate { name, score: Score { mcc, .. }, .. } = best;
     match *record {
-        Some(record) if *mcc <= record => (None, format!("{name} leads with an MCC of {mcc:.3}, short of the {record:.3} of an earlier batch")),
+        Some(record) if *mcc <= record => {
+            (None, format!("{name} leads with an MCC of {mcc:.3}, short of the {record:.3} of an earlier batch"))
+        }
         _ => {
             *record = Some(*mcc);
             (Some(best), format!("{name} has the best MCC so far, {mcc:.3}"))
@@ -135,7 +152,9 @@ fn challenge<'a>(candidates: &'a [Candidate], champion: Option<&str>, margin: f6
         return (Some(holder), format!("{} is the only candidate", holder.name));
     };
     let (lead, error) = lead(&best.losses, &holder.losses);
-    let against = |a: &Candidate, b: &Candidate| format!("{} has a log loss of {:.4} against {:.4} for {}", a.name, a.score.log_loss, b.score.log_loss, b.name);
+    let against = |a: &Candidate, b: &Candidate| {
+        format!("{} has a log loss of {:.4} against {:.4} for {}", a.name, a.score.log_loss, b.score.log_loss, b.name)
+    };
     match margin * error {
         needed if lead > needed => (Some(best), format!("{}, beyond the margin of {needed:.4}", against(best, holder))),
         needed if lead > 0.0 => (Some(holder), format!("{}, within the margin of {needed:.4}", against(holder, best))),
@@ -150,7 +169,14 @@ mod tests {
     fn candidate(name: &str, mcc: f64, loss: impl Fn(usize) -> f64) -> Candidate {
         let losses: Vec<_> = (0..20).map(loss).collect();
         let score = Score { mcc, log_loss: losses.iter().sum(), settings: None };
-        Candidate { name: name.into(), entrants: Vec::new(), mix: Mix { weights: Vec::new(), offset: 0.0 }, threshold: 0.0, losses, score }
+        Candidate {
+            name: name.into(),
+            entrants: Vec::new(),
+            mix: Mix { weights: Vec::new(), offset: 0.0 },
+            threshold: 0.0,
+            losses,
+            score,
+        }
     }
 
     #[test]
@@ -166,7 +192,8 @@ mod tests {
     #[test]
     fn the_published_rule_keeps_a_model_until_its_old_score_is_beaten() {
         let mut record = None;
-        let promoted = [0.2, 0.1, 0.3].map(|mcc| best_so_far(&[candidate("lr", mcc, |_| 1.0)], &mut record).0.is_some());
+        let promoted =
+            [0.2, 0.1, 0.3].map(|mcc| best_so_far(&[candidate("lr", mcc, |_| 1.0)], &mut record).0.is_some());
         assert_eq!((promoted, record), ([true, false, true], Some(0.3)));
     }
 }

@@ -75,7 +75,12 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
     let all = || opening.plan.of_kind(crate::trainer::KIND.name).map(|node| &opening.plan.nodes[node]);
     let trainer = |(input, node): (usize, &Node)| (node.name.clone(), (input, model_name(node, all()).into()));
     let (trainers, briefs) = (opening.inputs("answers").map(trainer).collect(), opening.input("briefs")?);
-    Ok(Operator::stage(Comparator { settings: opening.settings()?, stream: opening.about("briefs")?, briefs, trainers }))
+    Ok(Operator::stage(Comparator {
+        settings: opening.settings()?,
+        stream: opening.about("briefs")?,
+        briefs,
+        trainers,
+    }))
 }
 
 struct Comparator {
@@ -101,8 +106,15 @@ impl Comparator {
     }
 
     /// Gives the seat's next champion, unless the present one stays as it is.
-    fn judge(&self, seat: &mut Seat, round: &Round, entrants: &[Entrant], decision: &mut Decision) -> Option<Predictor> {
-        (decision.round, decision.occasion, decision.rows) = (Some(round.number), Some(round.occasion), round.labels.len());
+    fn judge(
+        &self,
+        seat: &mut Seat,
+        round: &Round,
+        entrants: &[Entrant],
+        decision: &mut Decision,
+    ) -> Option<Predictor> {
+        (decision.round, decision.occasion, decision.rows) =
+            (Some(round.number), Some(round.occasion), round.labels.len());
         let (winner, reason) = match round.occasion {
             Occasion::OneClass => (None, "the batch holds one class only".into()),
             Occasion::Refit => match seat.refitted(round, entrants) {
@@ -112,10 +124,12 @@ impl Comparator {
             _ if entrants.is_empty() => (None, "no model answered".into()),
             _ => {
                 let holder = seat.champion.as_ref().map(|champion| champion.name.clone());
-                let outcome = Contest { settings: &self.settings, round, entrants }.hold(holder.as_deref(), &mut seat.record);
+                let outcome =
+                    Contest { settings: &self.settings, round, entrants }.hold(holder.as_deref(), &mut seat.record);
                 decision.scores = outcome.scores;
                 if let Some(winner) = &outcome.winner {
-                    decision.promoted = self.settings.promote == Promote::BestSoFar || holder.as_ref() != Some(&winner.name);
+                    decision.promoted =
+                        self.settings.promote == Promote::BestSoFar || holder.as_ref() != Some(&winner.name);
                     decision.importance = importance(winner, &round.probes, &self.stream.features);
                 }
                 (outcome.winner, outcome.reason)
@@ -125,20 +139,42 @@ impl Comparator {
         winner
     }
 
-    fn store(&self, seat: &mut Seat, key: &Key, time: Time, predictor: &Predictor, out: &mut Output) -> Result<PathBuf, Error> {
-        let folder = if key.as_str() == SHARED { "models/shared".into() } else { Path::new("models/houses").join(key.file_name()) };
+    fn store(
+        &self,
+        seat: &mut Seat,
+        key: &Key,
+        time: Time,
+        predictor: &Predictor,
+        out: &mut Output,
+    ) -> Result<PathBuf, Error> {
+        let folder = if key.as_str() == SHARED {
+            "models/shared".into()
+        } else {
+            Path::new("models/houses").join(key.file_name())
+        };
         let (path, mut stream) = (folder.join(format!("round-{:06}.model", predictor.round)), self.stream.clone());
         stream.houses.retain(|house, _| house == key || key.as_str() == SHARED);
         out.effect(Effect::Store(path.clone(), SavedModel::seal(&stream, time, predictor)?));
         seat.files.retain(|file| *file != path);
         seat.files.push_back(path.clone());
-        seat.files.drain(..seat.files.len().saturating_sub(self.settings.keep)).for_each(|old| out.effect(Effect::Remove(old)));
+        seat.files
+            .drain(..seat.files.len().saturating_sub(self.settings.keep))
+            .for_each(|old| out.effect(Effect::Remove(old)));
         Ok(path)
     }
 
-    fn decide(&self, state: &mut State, key: &Key, time: Time, brief: &Brief, answers: Vec<Answer>, out: &mut Output) -> Result<(), Error> {
+    fn decide(
+        &self,
+        state: &mut State,
+        key: &Key,
+        time: Time,
+        brief: &Brief,
+        answers: Vec<Answer>,
+        out: &mut Output,
+    ) -> Result<(), Error> {
         let house = (key.as_str() != SHARED).then(|| key.to_string());
-        let (mut decision, mut entrants) = (Decision { house, time: time.to_string(), ..Decision::default() }, Vec::new());
+        let (mut decision, mut entrants) =
+            (Decision { house, time: time.to_string(), ..Decision::default() }, Vec::new());
         for ((trainer, (_, name)), answer) in self.asked(brief).zip(answers) {
             match answer {
                 Ok(entry) => entrants.push(Entrant { trainer: trainer.clone(), name: name.clone(), entry }),
@@ -165,7 +201,8 @@ impl Comparator {
             (_, Some(_)) => Some("the shared model serves until the house's own is better"),
             (false, None) => None,
         };
-        let reasons: Vec<_> = [decision.reason.as_str()].into_iter().filter(|reason| !reason.is_empty()).chain(change).collect();
+        let reasons: Vec<_> =
+            [decision.reason.as_str()].into_iter().filter(|reason| !reason.is_empty()).chain(change).collect();
         let successor = seat.serving().filter(|predictor| Some(predictor.round) != served).cloned();
         let file = successor.as_ref().map(|predictor| self.store(&mut seat, key, time, predictor, out)).transpose()?;
         if brief.round.is_some() || file.is_some() {
@@ -175,7 +212,10 @@ impl Comparator {
                 reason: reasons.join("; "),
                 champion: seat.champion.as_ref().map(|champion| champion.name.to_string()),
                 shared: seat.borrowed.is_some(),
-                weights: parts.map(|part| (self.trainers[&part.trainer].1.clone(), part.weight)).chain(routine).collect(),
+                weights: parts
+                    .map(|part| (self.trainers[&part.trainer].1.clone(), part.weight))
+                    .chain(routine)
+                    .collect(),
                 threshold: seat.serving().map(|predictor| sigmoid(predictor.threshold)),
                 live_log_loss,
                 file,

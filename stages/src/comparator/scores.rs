@@ -61,7 +61,8 @@ impl Rows<'_> {
         for _ in 0..8 {
             let mut system = vec![vec![0.0; size + 1]; size];
             for row in (0..without.start).chain(without.end..self.labels.len()) {
-                let (p, weight) = (f64::from(sigmoid(mix.log_odds(members, row))), scale * f64::from(self.weights[row]));
+                let (p, weight) =
+                    (f64::from(sigmoid(mix.log_odds(members, row))), scale * f64::from(self.weights[row]));
                 x.iter_mut().zip(members).for_each(|(x, member)| *x = member[row].into());
                 // The floor keeps a step short where the loss is nearly flat.
                 let (slope, curve) = (weight * (f64::from(self.labels[row]) - p), weight * (p * (1.0 - p)).max(0.01));
@@ -92,7 +93,9 @@ impl Rows<'_> {
     /// Each row's share of the mean log loss.
     pub fn losses(self, log_odds: &[f32]) -> Vec<f64> {
         let total = self.total();
-        (0..log_odds.len()).map(|row| f64::from(self.weights[row] * log_loss(log_odds[row], self.labels[row])) / total).collect()
+        (0..log_odds.len())
+            .map(|row| f64::from(self.weights[row] * log_loss(log_odds[row], self.labels[row])) / total)
+            .collect()
     }
 
     pub fn mcc(self, log_odds: &[f32], threshold: f32) -> f64 {
@@ -160,21 +163,33 @@ mod tests {
         let (signal, noise, labels) = drawn();
         let contrary: Vec<_> = noise.iter().zip(&labels).map(|(noise, label)| noise - f32::from(*label)).collect();
         let start = Mix { weights: vec![0.3; 3], offset: 0.0 };
-        let mix = Rows { labels: &labels, weights: &[1.0; 20_000] }.mix(&[&signal, &noise, &contrary], &start, 20_000.0, 0..0);
-        assert!((mix.weights[0] - 0.5).abs() < 0.03 && (mix.offset + 1.0).abs() < 0.06, "{:?} {}", mix.weights, mix.offset);
+        let mix = Rows { labels: &labels, weights: &[1.0; 20_000] }.mix(
+            &[&signal, &noise, &contrary],
+            &start,
+            20_000.0,
+            0..0,
+        );
+        assert!(
+            (mix.weights[0] - 0.5).abs() < 0.03 && (mix.offset + 1.0).abs() < 0.06,
+            "{:?} {}",
+            mix.weights,
+            mix.offset
+        );
         assert!(mix.weights[1] < 0.03 && mix.weights[2] == 0.0, "{:?}", mix.weights);
     }
 
     #[test]
     fn the_threshold_is_nearly_the_best_of_a_full_search() {
         let (signal, _, labels) = drawn();
-        let (rows, log_odds): (_, Vec<_>) = (Rows { labels: &labels, weights: &[1.0; 20_000] }, signal.iter().map(|x| 0.5 * x - 1.0).collect());
+        let (rows, log_odds): (_, Vec<_>) =
+            (Rows { labels: &labels, weights: &[1.0; 20_000] }, signal.iter().map(|x| 0.5 * x - 1.0).collect());
         let counted = |threshold: f32| {
             let mut confusion = Confusion::default();
             log_odds.iter().zip(&labels).for_each(|(log_odds, label)| confusion.add(*log_odds > threshold, *label));
             confusion.mcc()
         };
-        let (chosen, best) = (rows.threshold(&log_odds), (-30..10).map(|tenths| counted(tenths as f32 / 10.0)).fold(0.0, f64::max));
+        let (chosen, best) =
+            (rows.threshold(&log_odds), (-30..10).map(|tenths| counted(tenths as f32 / 10.0)).fold(0.0, f64::max));
         assert!((rows.mcc(&log_odds, chosen) - counted(chosen)).abs() < 1e-12);
         assert!(counted(chosen) > best - 0.005);
     }

@@ -30,7 +30,8 @@ pub struct Seat {
 }
 
 fn mean_loss(predictor: &Predictor, cases: &[Case]) -> Option<f64> {
-    let loss = |case: &Case| case.weight * log_loss(predictor.log_odds(&case.features, case.minute_of_week), case.label);
+    let loss =
+        |case: &Case| case.weight * log_loss(predictor.log_odds(&case.features, case.minute_of_week), case.label);
     let total: f32 = cases.iter().map(|case| case.weight).sum();
     (total > 0.0).then(|| f64::from(cases.iter().map(loss).sum::<f32>() / total))
 }

@@ -10,9 +10,9 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use self::features::{CLOCK_NAMES, Feature, Make, Track, clock};
+use crate::Example;
 use crate::filler::was_filled;
 use crate::stream::{FieldKind, Stream, state_of};
-use crate::Example;
 
 pub const KIND: Kind = Kind { name: "preprocessor", reads: &["rows"], feedback: &[], plan, open };
 
@@ -81,7 +81,11 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let known: Vec<_> = columns.iter().map(|(name, _)| name).collect();
     for name in settings.features.iter().flat_map(|declared| declared.columns.iter().flatten()) {
         if *name == stream.label && settings.horizon == Span::ZERO {
-            draft.problem(Spot::Value(&["features"]), format!("`{name}` is the label"), "it is an input only with a `horizon`");
+            draft.problem(
+                Spot::Value(&["features"]),
+                format!("`{name}` is the label"),
+                "it is an input only with a `horizon`",
+            );
         } else {
             draft.among(Spot::Value(&["features"]), "column", name, &known);
         }
@@ -145,7 +149,16 @@ impl Preprocessor {
         let has_clock = settings.features.iter().any(|declared| declared.make == Make::Clock);
         names.extend(CLOCK_NAMES.iter().filter(|_| has_clock).map(|name| name.to_string()));
         let (kinds, fields) = (columns.into_iter().map(|(_, kind)| kind).collect(), stream.fields.len());
-        Ok(Self { step: stream.step, horizon: settings.horizon, fields, kinds, zones: stream.zones()?, features, has_clock, names })
+        Ok(Self {
+            step: stream.step,
+            horizon: settings.horizon,
+            fields,
+            kinds,
+            zones: stream.zones()?,
+            features,
+            has_clock,
+            names,
+        })
     }
 
     fn advance(&self, house: &mut House, row: &Record) -> Vec<f32> {
@@ -173,8 +186,10 @@ impl Stage for Preprocessor {
         // A row may exist only because the motion sensor spoke, and later rows must not be able to tell.
         let mut features = if measured { self.advance(house, &row) } else { self.advance(&mut house.clone(), &row) };
 
-        let local = self.zones.get(&row.key).unwrap_or(&TimeZone::UTC).to_datetime((row.time + self.horizon).timestamp());
-        let [weekday, hour, minute] = [local.weekday().to_monday_zero_offset(), local.hour(), local.minute()].map(|part| part as u16);
+        let local =
+            self.zones.get(&row.key).unwrap_or(&TimeZone::UTC).to_datetime((row.time + self.horizon).timestamp());
+        let [weekday, hour, minute] =
+            [local.weekday().to_monday_zero_offset(), local.hour(), local.minute()].map(|part| part as u16);
         let minute_of_week = (weekday * 24 + hour) * 60 + minute;
         if self.has_clock {
             features.extend(clock(minute_of_week));
@@ -199,9 +214,11 @@ mod tests {
     #[test]
     fn running_features_equal_sums_over_the_whole_past() {
         let series = [(0, 20.0), (1, 21.0), (2, 21.0), (7, 19.5), (8, 20.0), (11, 20.0)];
-        let declared = ["departure", "spread", "activity", "moves"].map(|make| format!("{{make='{make}', kind='reading', over=['4m']}}"));
+        let declared = ["departure", "spread", "activity", "moves"]
+            .map(|make| format!("{{make='{make}', kind='reading', over=['4m']}}"));
         let settings = format!("features = [{}, {{make='since_rise', columns=['temperature']}}]", declared.join(","));
-        let (names, examples) = made(&settings, series.map(|(at, value)| row("a", at, [Some(value), None, None])).into());
+        let (names, examples) =
+            made(&settings, series.map(|(at, value)| row("a", at, [Some(value), None, None])).into());
         assert_eq!(names[0], "temperature.departure.4m");
 
         let left = |at: usize| (-(11 - series[at].0) as f64 / 4.0).exp();
@@ -220,7 +237,10 @@ mod tests {
         let reading = |at, value, label| row("a", at, [Some(value), Some(0.0), label]);
         let (_, quiet) = made("", vec![reading(0, 20.0, None), reading(1, 21.0, None), reading(9, 22.0, None)]);
         let motion = row("a", 5, [None, None, Some(1.0)]);
-        let (_, busy) = made("", vec![reading(0, 20.0, Some(1.0)), reading(1, 21.0, Some(0.0)), motion, reading(9, 22.0, Some(1.0))]);
+        let (_, busy) = made(
+            "",
+            vec![reading(0, 20.0, Some(1.0)), reading(1, 21.0, Some(0.0)), motion, reading(9, 22.0, Some(1.0))],
+        );
         assert_eq!(quiet[2].features, busy[3].features);
         assert!(!busy[2].measured);
     }
@@ -228,7 +248,8 @@ mod tests {
     #[test]
     fn the_clock_follows_daylight_saving() {
         let minutes = |text: &str| text.parse::<jiff::Timestamp>().unwrap().as_second() / 60;
-        let rows = ["2025-03-29T08:00Z", "2025-03-30T07:00Z"].map(|time| row("a", minutes(time), [Some(20.0), None, None]));
+        let rows =
+            ["2025-03-29T08:00Z", "2025-03-30T07:00Z"].map(|time| row("a", minutes(time), [Some(20.0), None, None]));
         let (_, examples) = made("features = [{make='clock'}]", rows.into());
         let hour_and_day = |example: &Example| (example.features[0], example.features[3]);
         assert_eq!([hour_and_day(&examples[0]), hour_and_day(&examples[1])], [(8.0, 5.0), (8.0, 6.0)]);
@@ -236,7 +257,8 @@ mod tests {
 
     #[test]
     fn a_forecast_may_use_the_label_so_far() {
-        let (names, examples) = made("horizon = '30m'\nfeatures = [{make='value'}]", vec![row("b", 0, [None, None, Some(1.0)])]);
+        let (names, examples) =
+            made("horizon = '30m'\nfeatures = [{make='value'}]", vec![row("b", 0, [None, None, Some(1.0)])]);
         assert_eq!((names[2].as_str(), examples[0].features[2]), ("present", 1.0));
         assert_eq!(examples[0].minute_of_week, 3 * 1440 + 30, "1970 began on a Thursday");
     }
