@@ -20,4 +20,7 @@ pub enum Error {
     TooFewFolds,
     #[error("the saved `{0}` model is damaged")]
     Damaged(Kind),
+    #[cfg(feature = "linfa")]
+    #[error("{0}")]
+    Linfa(String),
 }

@@ -20,6 +20,8 @@ mod folds;
 mod kind;
 mod knn;
 mod lbfgs;
+#[cfg(feature = "linfa")]
+mod linfa_traits;
 mod lr;
 mod mlp;
 mod model;

@@ -42,8 +42,12 @@ impl Lr {
 
 impl Classifier for Lr {
     fn predict(&self, rows: Points) -> Vec<f32> {
-        let dot = |row: &[f32]| row.iter().zip(&self.coefficients).map(|(a, b)| a * b).sum::<f32>();
-        self.scaler.apply(rows).rows().map(|row| sigmoid(self.intercept + dot(row))).collect()
+        rows.rows().map(|row| self.predict_one(row, rows.width)).collect()
+    }
+
+    fn predict_one(&self, row: &[f32], _: usize) -> f32 {
+        let terms = self.scaler.scores(row).zip(&self.coefficients).map(|(score, coefficient)| score * coefficient);
+        sigmoid(self.intercept + terms.sum::<f32>())
     }
 
     fn is_sound(&self, features: usize) -> bool {

@@ -22,6 +22,11 @@ pub(crate) trait Classifier: Sync {
     /// The probability of each row, which must not depend on the other rows.
     fn predict(&self, rows: Points) -> Vec<f32>;
 
+    /// The same for one row as the caller gave it. A model overrides this where allocating would be much of the cost.
+    fn predict_one(&self, row: &[f32], features: usize) -> f32 {
+        self.predict(Points::read_one(row, features))[0]
+    }
+
     /// Whether the model can predict rows of this width. Loading asks, so that `predict` need not.
     fn is_sound(&self, features: usize) -> bool;
 }
@@ -73,7 +78,7 @@ impl Model {
     ///
     /// A short row lacks the values of its last columns, and the excess of a long row is ignored.
     pub fn probability(&self, row: &[f32]) -> f32 {
-        self.predict(Points::read_one(row, self.features))[0]
+        in_range(self.classifier().1.predict_one(row, self.features))
     }
 
     /// The [`probability`](Self::probability) of each row, to the bit, but faster.
@@ -87,12 +92,7 @@ impl Model {
     }
 
     fn predict(&self, rows: Points) -> Vec<f32> {
-        let mut probabilities = self.classifier().1.predict(rows);
-        // Damage can leave numbers that are finite, and so load, but whose sums overflow.
-        for probability in &mut probabilities {
-            *probability = if probability.is_nan() { 0.5 } else { probability.clamp(0.0, 1.0) };
-        }
-        probabilities
+        self.classifier().1.predict(rows).into_iter().map(in_range).collect()
     }
 
     fn classifier(&self) -> (Kind, &dyn Classifier) {
@@ -106,6 +106,11 @@ impl Model {
             Fitted::Boost(model) => (Kind::Boost, model),
         }
     }
+}
+
+/// Damage can leave numbers that are finite, and so load, but whose sums overflow.
+fn in_range(probability: f32) -> f32 {
+    if probability.is_nan() { 0.5 } else { probability.clamp(0.0, 1.0) }
 }
 
 impl<'de> Deserialize<'de> for Model {

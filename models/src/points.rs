@@ -55,8 +55,12 @@ impl Points {
 /// Gives equal values equal bits: there is one NaN, and adding zero turns -0 into 0.
 fn copy_canonical<'a>(to: &mut [f32], from: impl IntoIterator<Item = &'a f32>) {
     for (to, &from) in to.iter_mut().zip(from) {
-        *to = if from.abs() < f32::MAX { from + 0.0 } else { f32::NAN };
+        *to = if is_known(from) { from + 0.0 } else { f32::NAN };
     }
+}
+
+pub(crate) fn is_known(value: f32) -> bool {
+    value.abs() < f32::MAX
 }
 
 pub(crate) fn all_finite(values: &[f32]) -> bool {

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    points::{Points, all_finite},
+    points::{Points, all_finite, is_known},
     sample::Sample,
 };
 
@@ -35,12 +35,16 @@ impl Scaler {
 
     pub fn apply(&self, mut points: Points) -> Points {
         for row in points.values.chunks_exact_mut(points.width) {
-            for ((value, mean), scale) in row.iter_mut().zip(&self.means).zip(&self.scales) {
-                let score = (*value - mean) * scale;
-                *value = if score.is_nan() { 0.0 } else { score.clamp(-FARTHEST, FARTHEST) };
+            for ((value, &mean), &scale) in row.iter_mut().zip(&self.means).zip(&self.scales) {
+                *value = score(*value, mean, scale);
             }
         }
         points
+    }
+
+    /// As [`apply`](Self::apply) for one of a caller's rows. The columns that it lacks would be 0, and are left out.
+    pub fn scores(&self, row: &[f32]) -> impl Iterator<Item = f32> {
+        row.iter().zip(&self.means).zip(&self.scales).map(|((&value, &mean), &scale)| score(value, mean, scale))
     }
 
     pub fn varying_columns(&self) -> usize {
@@ -50,6 +54,11 @@ impl Scaler {
     pub fn is_sound(&self, features: usize) -> bool {
         [&self.means, &self.scales].iter().all(|values| values.len() == features && all_finite(values))
     }
+}
+
+fn score(value: f32, mean: f32, scale: f32) -> f32 {
+    let score = (value - mean) * scale;
+    if is_known(value) & !score.is_nan() { score.clamp(-FARTHEST, FARTHEST) } else { 0.0 }
 }
 
 /// For each column, the weighted sum of `term(value, centre)` over the values that are not missing.

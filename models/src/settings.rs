@@ -110,7 +110,7 @@ pub struct MlpSettings {
     pub l2: f32,
     /// A pass counts as progress when it lowers the mean loss by at least this.
     pub tolerance: f32,
-    /// Training stops after this many passes in a row without progress.
+    /// Training winds down after this many passes in a row that make no progress or that overfit.
     pub patience: usize,
 }
 
@@ -138,7 +138,7 @@ pub struct BoostSettings {
     pub l2: f32,
     /// Share of the columns that each tree may use.
     pub feature_share: f32,
-    /// Share of the rows from which each tree learns.
+    /// Share of the distinct rows from which each tree learns.
     pub row_share: f32,
     /// Most ranges into which a column's values are grouped.
     pub bins: usize,

@@ -187,3 +187,23 @@ pub(crate) fn sign(label: bool) -> f32 {
 pub(crate) fn sigmoid(log_odds: f32) -> f32 {
     1.0 / (1.0 + (-log_odds).exp())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_logistic_terms_match_the_standard_library() {
+        for log_odds in (-250..250).map(|tenths| tenths as f32 / 10.0) {
+            let found = vectorised!(simd => {
+                let logistic = Logistic::new(Vector::splat(simd, log_odds), Vector::splat(simd, -1.0));
+                [logistic.loss[0], logistic.slope[0], logistic.curvature[0]]
+            });
+            let odds = f64::from(log_odds).exp();
+            let expected = [odds.ln_1p(), odds / (1.0 + odds), odds / (1.0 + odds).powi(2)];
+            for (found, expected) in found.into_iter().zip(expected) {
+                assert!((f64::from(found) / expected - 1.0).abs() < 1e-5, "{found} is not {expected}");
+            }
+        }
+    }
+}

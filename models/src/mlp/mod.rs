@@ -18,6 +18,10 @@ use crate::{
 
 /// The last passes, as a share of all, in which the step size falls to nothing. Large steps learn fast but end noisy.
 const COOLING_SHARE: f32 = 0.25;
+/// Until cooling begins, one example in this many is not learnt from, so that its loss can reveal overfitting.
+const WATCH_ONE_IN: usize = 10;
+/// After overfitting, enough passes to learn from the watched examples too.
+const LEAST_COOLING_EPOCHS: usize = 6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Mlp {
@@ -41,9 +45,13 @@ impl Mlp {
         let mut network = Network::new(points.width, settings.hidden, &mut random);
         let (mut gradient, mut adam) = (Gradient::new(&network), Adam::new(&network));
 
-        let batches = examples.len().div_ceil(settings.batch);
+        examples.shuffle(&mut random);
         let (mut schedule, mut epoch) = (Schedule::new(settings), 0);
+        let mut best = Checkpoint { network: network.clone(), epoch, loss: f32::INFINITY, worse_epochs: 0 };
         while epoch < schedule.end {
+            let watched = if epoch < schedule.cooling_from { examples.len() / WATCH_ONE_IN } else { 0 };
+            let (watched, examples) = examples.split_at_mut(watched);
+            let batches = examples.len().div_ceil(settings.batch);
             examples.shuffle(&mut random);
             let mut loss = 0.0;
             for batch in 0..batches {
@@ -56,6 +64,17 @@ impl Mlp {
             }
             epoch += 1;
             schedule.review(epoch, loss / examples.len() as f32);
+            if !watched.is_empty() {
+                best.review(
+                    &network,
+                    epoch,
+                    vectorised!(simd => gradient.measure(simd, &network, points.width, watched)),
+                );
+                if best.worse_epochs >= settings.patience {
+                    network.clone_from(&best.network);
+                    schedule.cool(epoch, (best.epoch / 2).max(LEAST_COOLING_EPOCHS));
+                }
+            }
         }
         Self { scaler, network }
     }
@@ -97,9 +116,32 @@ impl<'a> Schedule<'a> {
         self.idle_epochs = if loss < self.best_loss - self.settings.tolerance { 0 } else { self.idle_epochs + 1 };
         self.best_loss = self.best_loss.min(loss);
         if self.idle_epochs >= self.settings.patience && epochs < self.cooling_from {
-            self.cooling_from = epochs;
-            self.end = self.end.min(epochs + (COOLING_SHARE * epochs as f32).ceil() as usize);
+            self.cool(epochs, (COOLING_SHARE * epochs as f32).ceil() as usize);
         }
+    }
+
+    fn cool(&mut self, from: usize, epochs: usize) {
+        (self.cooling_from, self.end) = (from, self.settings.epochs.min(from + epochs));
+    }
+}
+
+/// The network that did best on the watched examples.
+struct Checkpoint {
+    network: Network,
+    epoch: usize,
+    /// Summed over those examples.
+    loss: f32,
+    /// Passes in a row that did clearly worse.
+    worse_epochs: usize,
+}
+
+impl Checkpoint {
+    fn review(&mut self, network: &Network, epoch: usize, loss: f32) {
+        if loss < self.loss {
+            (self.network, self.epoch, self.loss) = (network.clone(), epoch, loss);
+        }
+        // The constant is about one confident mistake, which in a small table would otherwise end training.
+        self.worse_epochs = if loss > 1.03 * self.loss + 3.0 { self.worse_epochs + 1 } else { 0 };
     }
 }
 

@@ -180,3 +180,40 @@ fn backward<S: Simd>(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn slopes_match_finite_differences() {
+        const FEATURES: usize = 7;
+        const NUDGE: f32 = 1e-3;
+        let mut random = Random::seed_from_u64(1);
+        let values = (0..FEATURES * (GROUP + 5)).map(|_| random.random_range(-1.0..1.0)).collect();
+        let inputs = inputs(&Points { width: FEATURES, values });
+        let batch: Vec<_> =
+            inputs.rows().map(|inputs| Example { inputs, sign: inputs[0].signum(), weight: 1.0 + inputs[1] }).collect();
+        let network = Network::new(FEATURES, 2 * LANES, &mut random);
+        let mut gradient = Gradient::new(&network);
+        vectorised!(simd => gradient.measure(simd, &network, FEATURES, &batch));
+
+        let (mut error, mut size) = (0.0, 0.0);
+        for (vector, lane) in (0..network.parameters.len() * LANES).map(|at| (at / LANES, at % LANES)) {
+            let [lower, higher] = [-NUDGE, NUDGE].map(|nudge| {
+                let mut nudged = network.clone();
+                nudged.parameters[vector].0[lane] += nudge;
+                let rows = nudged.log_odds(&inputs, FEATURES).into_iter().zip(&batch);
+                rows.map(|(log_odds, row)| f64::from(row.weight) * f64::from(-row.sign * log_odds).exp().ln_1p()).sum()
+            });
+            let slope = f64::from(gradient.slopes[vector].0[lane]);
+            let (lower, higher): (f64, f64) = (lower, higher);
+            error += (slope - (higher - lower) / f64::from(2.0 * NUDGE)).abs();
+            size += slope.abs();
+        }
+        // A nudge across a unit's kink makes a few differences inexact.
+        assert!(error < 0.005 * size, "{error} of {size}");
+    }
+}

@@ -183,3 +183,38 @@ fn subtract(changes: &Expansion, points: &Points, rows: &[usize], variables: &mu
         variables[row].residual -= sum;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::Random;
+
+    /// Enough rows for several working sets and for shrinking.
+    #[test]
+    fn the_solution_meets_the_optimality_conditions() {
+        for (noise, c) in [(0.01, 10.0), (1.0, 1.0), (5.0, 0.1)] {
+            let mut random = Random::seed_from_u64(1);
+            let points = Points { width: 3, values: (0..3600).map(|_| random.random_range(-1.5..1.5)).collect() };
+            let limit = |row: &[f32]| {
+                (row[0] * row[1] + random.random_range(-noise..noise)).signum() * c * random.random_range(0.5..2.0)
+            };
+            let limits: Vec<f32> = points.rows().map(limit).collect();
+            let dual = Dual::solve(&points, limits.iter().copied(), 1e-3);
+
+            let values: Vec<f64> = dual.variables.iter().map(|variable| variable.value.into()).collect();
+            assert!(values.iter().sum::<f64>().abs() < 1e-3);
+            let bias = f64::from(dual.bias());
+            for ((row, &limit), value) in points.rows().zip(&limits).zip(&values) {
+                let distance =
+                    |other: &[f32]| row.iter().zip(other).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>();
+                let sum: f64 = points.rows().zip(&values).map(|(other, value)| value * (-distance(other)).exp2()).sum();
+                let (margin, used) = (f64::from(limit.signum()) * (sum + bias), value / f64::from(limit));
+                assert!((0.0..=1.0).contains(&used));
+                assert!(used == 1.0 || margin > 1.0 - 2e-3, "a row inside the margin ({margin}) could pull harder");
+                assert!(used == 0.0 || margin < 1.0 + 2e-3, "a row beyond the margin ({margin}) pulls");
+            }
+        }
+    }
+}

@@ -115,6 +115,15 @@ impl Column {
         self.bins.iter().any(|&bin| bin != self.bins[0])
     }
 
+    /// The empty space between two bins, as a share of the column's range.
+    pub fn gap(&self, below: u16, above: u16) -> f32 {
+        if below == MISSING {
+            return 0.0;
+        }
+        let gap = self.ranges[usize::from(above)][0] - self.ranges[usize::from(below)][1];
+        gap / (self.ranges[self.size() - 1][1] - self.ranges[1][0])
+    }
+
     /// A value midway between two bins: none in `below` exceeds it, and all in `above` do.
     pub fn threshold(&self, below: u16, above: u16) -> f32 {
         if below == MISSING {

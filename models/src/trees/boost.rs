@@ -7,7 +7,7 @@ use super::{
     cut::{Rules, Sums, TARGET, WEIGHT},
     grow::Growth,
     inherited::Inherited,
-    tree::{Slots, Tree},
+    tree::{Slots, Tree, sum_for_row},
 };
 use crate::{
     BoostSettings, Random,
@@ -37,6 +37,9 @@ impl Boost {
         let mut model = Self { prior: sample.log_odds() as f32, trees: Vec::new() };
         let mut errors = Errors::new(sample, model.prior);
         let varying: Vec<usize> = (0..columns.len()).filter(|&feature| columns[feature].varies()).collect();
+        if varying.is_empty() {
+            return model;
+        }
         let mut spare = Vec::new();
         for _ in 0..settings.trees {
             vectorised!(simd => errors.update(simd));
@@ -61,6 +64,10 @@ impl Boost {
 impl Classifier for Boost {
     fn predict(&self, rows: Points) -> Vec<f32> {
         Slots::new(&rows).sums(&self.trees).into_iter().map(|sum| sigmoid(self.prior + sum)).collect()
+    }
+
+    fn predict_one(&self, row: &[f32], features: usize) -> f32 {
+        sigmoid(self.prior + sum_for_row(&self.trees, row, features))
     }
 
     fn is_sound(&self, features: usize) -> bool {
@@ -115,7 +122,7 @@ fn draw_rows(count: usize, share: f32, random: &mut Random) -> (Vec<u32>, usize)
     }
     let (limit, mut drawn) = ((share * u32::MAX as f32) as u32, 0);
     for row in 0..count {
-        rows.swap(drawn, row);
+        (rows[drawn], rows[count - 1 - (row - drawn)]) = (row as u32, row as u32);
         drawn += usize::from(random.next_u32() < limit);
     }
     (rows, drawn)

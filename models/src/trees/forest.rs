@@ -7,7 +7,8 @@ use super::{
     cut::{Sums, TARGET, WEIGHT},
     grow::Growth,
     sampled::Sampled,
-    tree::{Slots, Tree},
+    scatter::scatter,
+    tree::{Slots, Tree, sum_for_row},
 };
 use crate::{ForestSettings, Random, TreeSettings, model::Classifier, points::Points, sample::Sample};
 
@@ -35,10 +36,9 @@ impl Forest {
         let grow = |seed| {
             let mut random = Random::seed_from_u64(seed);
             let mut counts = vec![0; sample.rows.len()];
-            for _ in 0..examples.len() {
-                let drawn = (u64::from(random.next_u32()) * examples.len() as u64) >> 32;
-                counts[examples[drawn as usize] as usize] += 1;
-            }
+            let mut draw = || ((u64::from(random.next_u32()) * examples.len() as u64) >> 32) as u32;
+            let draws: Vec<u32> = examples.iter().map(|_| draw()).collect();
+            scatter(&draws, |drawn| examples[drawn as usize], |_, row| counts[row as usize] += 1);
             nursery.grow(&counts, random)
         };
         Self { trees: seeds.into_par_iter().map(grow).collect() }
@@ -48,6 +48,10 @@ impl Forest {
 impl Classifier for Forest {
     fn predict(&self, rows: Points) -> Vec<f32> {
         Slots::new(&rows).sums(&self.trees).into_iter().map(|sum| sum / self.trees.len() as f32).collect()
+    }
+
+    fn predict_one(&self, row: &[f32], features: usize) -> f32 {
+        sum_for_row(&self.trees, row, features) / self.trees.len() as f32
     }
 
     fn is_sound(&self, features: usize) -> bool {

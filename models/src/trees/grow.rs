@@ -7,6 +7,7 @@ use fearless_simd::{f32x4, prelude::*};
 use super::{
     bins::{Column, MISSING},
     cut::{Split, Sums, load},
+    scatter::scatter,
     tree::{Node, Tree},
 };
 use crate::vector::vectorised;
@@ -145,14 +146,19 @@ fn partition(rows: &mut [u32], spare: &mut [u32], column: &Column, below: u16, m
     // Subtracting 1 wraps the bin for missing values round to the top.
     const _: () = assert!(MISSING == 0);
     let shift = u16::from(missing_above);
-    let (last, mut lower) = (below - shift, 0);
-    for position in 0..rows.len() {
-        let row = rows[position];
-        // Writing to both sides is cheaper than a branch that cannot be predicted.
-        (rows[lower], spare[position - lower]) = (row, row);
-        lower += usize::from(column.bins[row as usize].wrapping_sub(shift) <= last);
-    }
-    let upper = &mut rows[lower..];
-    upper.copy_from_slice(&spare[..upper.len()]);
+    let (last, bins) = (below - shift, &column.bins[..]);
+    let (mut lower, mut upper) = (0, 0);
+    let spare = &mut spare[..rows.len()];
+    spare.copy_from_slice(rows);
+    scatter(
+        spare,
+        |row| usize::from(bins[row as usize].wrapping_sub(shift) <= last),
+        |row, is_lower| {
+            // Writing to both ends is cheaper than a branch that cannot be predicted.
+            (rows[lower], rows[rows.len() - 1 - upper]) = (row, row);
+            (lower, upper) = (lower + is_lower, upper + 1 - is_lower);
+        },
+    );
+    rows[lower..].reverse();
     lower
 }

@@ -2,7 +2,7 @@
 //!
 //! Only the smaller child of a split counts its rows. The larger inherits its parent's sums, less its sibling's.
 
-use std::{array, ops::Range};
+use std::ops::Range;
 
 use fearless_simd::{f32x4, prelude::*};
 
@@ -10,11 +10,9 @@ use super::{
     bins::{Column, MISSING},
     cut::{ROWS, Rules, Split, Sums, WEIGHT, load},
     grow::Search,
+    histogram,
 };
 use crate::vector::{LANES, vectorised};
-
-/// Columns counted in one pass over a node's rows.
-const ABREAST: usize = 4;
 
 /// For every column in use, the sums up to each of its bins.
 type Histograms = Vec<Sums>;
@@ -51,50 +49,19 @@ impl<'a> Inherited<'a> {
 
     fn count(&mut self, rows: &[u32]) -> Histograms {
         let mut histograms = self.spare.pop().unwrap_or_default();
+        histograms.clear();
         histograms.resize(self.features.len() * self.stride, [0.0; 4]);
-        let (groups, rest) = self.features.as_chunks::<ABREAST>();
-        let (grouped, single) = histograms.split_at_mut(groups.len() * ABREAST * self.stride);
+        histogram::count(self.columns, self.features, self.sums, rows, &mut histograms, self.stride);
         vectorised!(simd => {
-            for (&features, histograms) in groups.iter().zip(grouped.chunks_exact_mut(ABREAST * self.stride)) {
-                self.count_columns(simd, features, rows, histograms);
-            }
-            for (&feature, histogram) in rest.iter().zip(single.chunks_exact_mut(self.stride)) {
-                self.count_columns(simd, [feature], rows, histogram);
+            for bins in histograms.chunks_exact_mut(self.stride) {
+                let mut running = f32x4::splat(simd, 0.0);
+                for sums in bins {
+                    running += load(simd, sums);
+                    *sums = running.to_array();
+                }
             }
         });
         histograms
-    }
-
-    #[inline(always)]
-    fn count_columns<S: Simd, const N: usize>(
-        &self,
-        simd: S,
-        features: [usize; N],
-        rows: &[u32],
-        histograms: &mut [Sums],
-    ) {
-        histograms.fill([0.0; 4]);
-        let (sums, stride) = (self.sums, self.stride);
-        let mut columns: [&[u16]; N] = [&[]; N];
-        for (column, feature) in columns.iter_mut().zip(features) {
-            *column = &self.columns[feature].bins[..sums.len()];
-        }
-        let mut chunks = histograms.chunks_exact_mut(stride);
-        let histograms: [&mut [Sums]; N] = array::from_fn(|_| chunks.next().unwrap_or_default());
-        for &row in rows {
-            let sums = load(simd, &sums[row as usize]);
-            for column in 0..N {
-                let bin = &mut histograms[column][usize::from(columns[column][row as usize])];
-                *bin = (load(simd, bin) + sums).to_array();
-            }
-        }
-        let mut running = [f32x4::splat(simd, 0.0); N];
-        for bin in 0..stride {
-            for column in 0..N {
-                running[column] += load(simd, &histograms[column][bin]);
-                histograms[column][bin] = running[column].to_array();
-            }
-        }
     }
 
     #[inline(always)]

@@ -5,8 +5,10 @@ mod boost;
 mod cut;
 mod forest;
 mod grow;
+mod histogram;
 mod inherited;
 mod sampled;
+mod scatter;
 mod tree;
 
 pub(crate) use self::{bins::Ranks, boost::Boost, forest::Forest};

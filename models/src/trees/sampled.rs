@@ -2,6 +2,8 @@
 //!
 //! Its cost follows the rows in a node and not the number of bins.
 
+use std::ops::Range;
+
 use fearless_simd::{f32x4, prelude::*};
 use rand::RngExt;
 
@@ -9,6 +11,8 @@ use super::{
     bins::{Column, MISSING},
     cut::{POSITIVE_ROWS, ROWS, Rules, Split, Sums, TARGET, WEIGHT, load},
     grow::Search,
+    histogram::{self, ABREAST},
+    scatter::{AHEAD, scatter},
 };
 use crate::{
     Random,
@@ -26,7 +30,8 @@ pub(super) struct Sampled<'a> {
     random: Random,
     features: Vec<usize>,
     /// All zero between uses, as is `occupied`, which has a bit for each bin.
-    histogram: Vec<Sums>,
+    histograms: Vec<Sums>,
+    stride: usize,
     occupied: [u64; (MAX_BINS + 1) / WORD],
     /// The bins that hold rows, and the sums up to each.
     bins: Vec<u16>,
@@ -44,7 +49,8 @@ impl<'a> Sampled<'a> {
             tries,
             random,
             features: (0..columns.len()).collect(),
-            histogram: vec![[0.0; 4]; size],
+            histograms: vec![[0.0; 4]; ABREAST * size],
+            stride: size,
             occupied: [0; _],
             bins: vec![0; size],
             running: vec![[0.0; 4]; size],
@@ -54,29 +60,48 @@ impl<'a> Sampled<'a> {
     #[inline(always)]
     fn best_of_draw<S: Simd>(&mut self, simd: S, rows: &[u32], total: &Sums) -> Option<Split> {
         let mut best: Option<Split> = None;
-        for tried in 0..self.features.len() {
-            if tried >= self.tries && best.is_some() {
-                break;
+        let mut tried = 0;
+        while tried < self.features.len() && (tried < self.tries || best.is_none()) {
+            let group = tried..(tried + self.tries.saturating_sub(tried).clamp(1, ABREAST)).min(self.features.len());
+            tried = group.end;
+            for position in group.clone() {
+                let drawn = self.random.random_range(position as u32..self.features.len() as u32);
+                self.features.swap(position, drawn as usize);
             }
-            let drawn = self.random.random_range(tried as u32..self.features.len() as u32);
-            self.features.swap(tried, drawn as usize);
-            let (feature, to_beat) = (self.features[tried], best.map_or(0.0, |best| best.merit));
-            let split = match self.few_bins(simd, feature, rows) {
-                Some(bins) => self.by_comparing(feature, bins, rows, total, to_beat),
-                None => self.by_counting(simd, feature, rows, to_beat),
-            };
-            // Small nodes often tie, and the cut through the widest gap is the likeliest to hold for new rows.
-            if let Some(split) = split
-                && best.is_none_or(|best| split.merit > best.merit || self.gap(&split) > self.gap(&best))
-            {
-                best = Some(split);
+            if rows.len() > LANES {
+                self.count(group.clone(), rows);
+            }
+            for (place, position) in group.enumerate() {
+                let (feature, to_beat) = (self.features[position], best.map_or(0.0, |best| best.merit));
+                let split = if let Some(bins) = self.few_bins(simd, feature, rows) {
+                    self.by_comparing(feature, bins, rows, total, to_beat)
+                } else {
+                    let place = if rows.len() > LANES {
+                        place
+                    } else {
+                        self.count(position..position + 1, rows);
+                        0
+                    };
+                    self.by_histogram(simd, feature, place * self.stride, rows, to_beat)
+                };
+                // Small nodes often tie, and the cut through the widest gap is the likeliest to hold for new rows.
+                if let Some(split) = split
+                    && best.is_none_or(|best| split.merit > best.merit || self.gap(&split) > self.gap(&best))
+                {
+                    best = Some(split);
+                }
             }
         }
         best
     }
 
+    /// Fills the first histograms, for the columns at these positions in `features`.
+    fn count(&mut self, positions: Range<usize>, rows: &[u32]) {
+        histogram::count(self.columns, &self.features[positions], self.sums, rows, &mut self.histograms, self.stride);
+    }
+
     fn gap(&self, split: &Split) -> f32 {
-        f32::from(split.above - split.below) / self.columns[split.feature].size() as f32
+        self.columns[split.feature].gap(split.below, split.above)
     }
 
     /// The bins of `rows`, if they fit in one vector and no value is missing.
@@ -127,13 +152,20 @@ impl<'a> Sampled<'a> {
         })
     }
 
+    /// Tries a cut after every bin of the histogram that begins at `start`, and empties it.
     #[inline(always)]
-    fn by_counting<S: Simd>(&mut self, simd: S, feature: usize, rows: &[u32], to_beat: f32) -> Option<Split> {
+    fn by_histogram<S: Simd>(
+        &mut self,
+        simd: S,
+        feature: usize,
+        start: usize,
+        rows: &[u32],
+        to_beat: f32,
+    ) -> Option<Split> {
         let column = &self.columns[feature];
-        let is_crowded = 2 * rows.len() >= column.size();
-        let found =
-            if is_crowded { self.count_dense(simd, column, rows) } else { self.count_sparse(simd, column, rows) };
-        let (histogram, running) = (&mut self.histogram[..], &mut self.running[..]);
+        let is_crowded = 3 * rows.len() >= column.size();
+        let found = if is_crowded { self.list_by_bin(column, start) } else { self.list_by_row(column, rows) };
+        let (histogram, running) = (&mut self.histograms[start..], &mut self.running[..]);
         let (missing, mut sum) = (histogram[usize::from(MISSING)], f32x4::splat(simd, 0.0));
         for (running, &bin) in running.iter_mut().zip(&self.bins[..found]) {
             sum += load(simd, &std::mem::take(&mut histogram[usize::from(bin)]));
@@ -148,34 +180,35 @@ impl<'a> Sampled<'a> {
         Some(Split { feature, below, above, missing_above: cut.missing_above, merit: cut.merit })
     }
 
-    /// Fills the histogram and lists the bins that hold rows, by looking at every bin.
+    /// Lists the bins that hold rows, by looking at every bin.
     #[inline(always)]
-    fn count_dense<S: Simd>(&mut self, simd: S, column: &Column, rows: &[u32]) -> usize {
-        let (histogram, bins, sums) = (&mut self.histogram[..], &mut self.bins[..], self.sums);
-        let column_bins = &column.bins[..sums.len()];
-        for &row in rows {
-            let bin = &mut histogram[usize::from(column_bins[row as usize])];
-            *bin = (load(simd, bin) + load(simd, &sums[row as usize])).to_array();
-        }
+    fn list_by_bin(&mut self, column: &Column, start: usize) -> usize {
+        let (histogram, bins) = (&self.histograms[start..], &mut self.bins[..]);
         let mut found = 0;
-        for (bin, sums) in histogram[..column.size()].iter().enumerate() {
-            bins[found] = bin as u16;
-            found += usize::from(sums[ROWS].to_bits() != 0);
+        for (group, sums) in
+            histogram[..column.size().next_multiple_of(AHEAD)].as_chunks::<AHEAD>().0.iter().enumerate()
+        {
+            let holds_rows = sums.map(|sums| usize::from(sums[ROWS].to_bits() != 0));
+            for (bin, holds_rows) in (group * AHEAD..).zip(holds_rows) {
+                bins[found] = bin as u16;
+                found += holds_rows;
+            }
         }
         found
     }
 
-    /// Fills the histogram and lists the bins that hold rows, by marking each in a bitmap.
+    /// Lists the bins that hold rows, by marking each row's in a bitmap.
     #[inline(always)]
-    fn count_sparse<S: Simd>(&mut self, simd: S, column: &Column, rows: &[u32]) -> usize {
-        let (histogram, bins, sums) = (&mut self.histogram[..], &mut self.bins[..], self.sums);
-        let mut words = 0_u64;
-        for &row in rows {
-            let bin = usize::from(column.bins[row as usize]);
-            histogram[bin] = (load(simd, &histogram[bin]) + load(simd, &sums[row as usize])).to_array();
-            self.occupied[bin / WORD] |= 1 << (bin % WORD);
-            words |= 1 << (bin / WORD);
-        }
+    fn list_by_row(&mut self, column: &Column, rows: &[u32]) -> usize {
+        let (bins, mut words) = (&mut self.bins[..], 0_u64);
+        scatter(
+            rows,
+            |row| usize::from(column.bins[row as usize]),
+            |_, bin| {
+                self.occupied[bin / WORD] |= 1 << (bin % WORD);
+                words |= 1 << (bin / WORD);
+            },
+        );
         let mut found = 0;
         for word in set_bits(words) {
             for bit in set_bits(std::mem::take(&mut self.occupied[word])) {

@@ -4,10 +4,12 @@ use std::array;
 
 use serde::{Deserialize, Serialize};
 
-use crate::points::Points;
+use crate::points::{Points, is_known};
 
 /// Descents made side by side, each hiding the others' waits for memory.
 const ABREAST: usize = 8;
+
+const MISSING: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 
 /// A row goes on to node `next`, or to the one after that if its value in `slot` exceeds `number`.
 ///
@@ -59,9 +61,7 @@ impl Slots {
         let width = 1 + 2 * rows.width;
         let mut values = vec![f32::NEG_INFINITY; rows.len() * width];
         for (slots, row) in values.chunks_exact_mut(width).zip(rows.rows()) {
-            for (pair, &value) in slots[1..].as_chunks_mut().0.iter_mut().zip(row) {
-                *pair = if value.is_nan() { [f32::NEG_INFINITY, f32::INFINITY] } else { [value; 2] };
-            }
+            fill(slots, row);
         }
         Self { width, values }
     }
@@ -79,25 +79,49 @@ impl Slots {
         for tree in trees {
             for (group, sums) in groups.iter_mut().enumerate() {
                 let rows: [_; ABREAST] = array::from_fn(|lane| self.row(group * ABREAST + lane));
-                let values = descend(|_| &tree.0, |lane| rows[lane]);
+                let values = descend::<ABREAST>(|_| &tree.0, |lane| rows[lane]);
                 sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
             }
         }
         for (sum, row) in rest.iter_mut().zip(groups.len() * ABREAST..) {
-            for group in trees.chunks(ABREAST) {
-                let row = self.row(row);
-                let trees: [&[Node]; ABREAST] = array::from_fn(|lane| &group[lane.min(group.len() - 1)].0[..]);
-                let values = descend(|lane| trees[lane], |_| row);
-                values[..group.len()].iter().for_each(|value| *sum += value);
-            }
+            *sum = sum_for_slots(trees, self.row(row));
         }
         sums
     }
 }
 
+/// Slot 0 is left alone.
+fn fill(slots: &mut [f32], row: &[f32]) {
+    let (known, absent) = slots[1..].as_chunks_mut().0.split_at_mut(row.len());
+    for (pair, &value) in known.iter_mut().zip(row) {
+        *pair = if is_known(value) { [value; 2] } else { MISSING };
+    }
+    absent.fill(MISSING);
+}
+
+/// As [`Slots::sums`] for one of a caller's rows, with no allocation unless the row is very wide.
+pub(super) fn sum_for_row(trees: &[Tree], row: &[f32], features: usize) -> f32 {
+    let (mut on_stack, mut on_heap) = ([f32::NEG_INFINITY; 256], Vec::new());
+    let slots = on_stack.get_mut(..1 + 2 * features).unwrap_or_else(|| {
+        on_heap.resize(1 + 2 * features, f32::NEG_INFINITY);
+        &mut on_heap
+    });
+    fill(slots, &row[..row.len().min(features)]);
+    sum_for_slots(trees, slots)
+}
+
+fn sum_for_slots(trees: &[Tree], slots: &[f32]) -> f32 {
+    let (groups, rest) = trees.as_chunks::<ABREAST>();
+    let mut sum = 0.0;
+    for group in groups {
+        descend::<ABREAST>(|lane| &group[lane].0, |_| slots).iter().for_each(|value| sum += value);
+    }
+    rest.iter().fold(sum, |sum, tree| sum + descend::<1>(|_| &tree.0, |_| slots)[0])
+}
+
 #[inline(always)]
-fn descend<'a>(tree: impl Fn(usize) -> &'a [Node], row: impl Fn(usize) -> &'a [f32]) -> [f32; ABREAST] {
-    let mut positions = [0; ABREAST];
+fn descend<'a, const N: usize>(tree: impl Fn(usize) -> &'a [Node], row: impl Fn(usize) -> &'a [f32]) -> [f32; N] {
+    let mut positions = [0; N];
     loop {
         let mut slots = 0;
         for (lane, position) in positions.iter_mut().enumerate() {
