@@ -1,0 +1,8 @@
+//! Tests of the public interface, in one binary because linking is slow.
+
+mod conformance;
+mod inputs;
+mod oracles;
+mod properties;
+mod table;
+mod trees;
