@@ -50,9 +50,15 @@ def occupancy(*without: str) -> pd.DataFrame:
     return labelled(table.drop(columns=["date", "Occupancy", *without]), table["Occupancy"])
 
 
-def room() -> pd.DataFrame:
+def room(label: str) -> pd.DataFrame:
     table = pd.read_csv(DATA / "uci-room-occupancy" / "Occupancy_Estimation.csv")
-    return labelled(table.drop(columns=["Date", "Time", "Room_Occupancy_Count"]), table["Room_Occupancy_Count"] > 0)
+    return labelled(table.drop(columns=["Date", "Time", "Room_Occupancy_Count", label]), table[label] > 0)
+
+
+def telemetry() -> pd.DataFrame:
+    messages = json.loads((DATA / "telemetry" / "raw_data_large.json").read_text())
+    table = pd.DataFrame(message["data"] for message in messages)
+    return labelled(table.drop(columns=["light", "motion"]), table["light"])
 
 
 def homes(rows: slice) -> pd.DataFrame:
@@ -90,9 +96,12 @@ def heavy_tails() -> pd.DataFrame:
 TABLES: dict[str, Callable[[], pd.DataFrame]] = {
     "occupancy": occupancy,
     "occupancy-dark": lambda: occupancy("Light"),
-    "room": room,
+    "room": lambda: room("Room_Occupancy_Count"),
+    "room-motion": lambda: room("S6_PIR"),
+    "telemetry": telemetry,
     "homes": lambda: homes(slice(None)),
     "homes-week": lambda: homes(slice(ROWS)),
+    "homes-later": lambda: homes(slice(6 * ROWS, 7 * ROWS)),
     "cancer": lambda: labelled(*datasets.load_breast_cancer(return_X_y=True)),
     "digits": digits,
     "simulated-wide": lambda: mixture(ROWS, 50, 20, 0.02),
