@@ -32,10 +32,3 @@ pub const KINDS: [flow::plan::Kind; 7] = [
     comparator::KIND,
     evaluator::KIND,
 ];
-
-pub(crate) fn knob(name: &str, usual: f64) -> f64 {
-    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_string(), v.parse().ok()?))).collect()
-    });
-    KNOBS.iter().find(|(k, _)| k == name).map_or(usual, |(_, v)| *v)
-}

@@ -5,25 +5,26 @@ use std::collections::VecDeque;
 use flow::{Span, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::knob;
-
-const SLOT_MINUTES: usize = 30;
+const SLOT_MINUTES: usize = 15;
 const PER_DAY: usize = 24 * 60 / SLOT_MINUTES;
-/// A year of them.
-const MAX_SLOTS: usize = 366 * PER_DAY;
+const MAX_SLOTS: usize = 180 * PER_DAY;
+/// A label counts less by a factor of e at this many slots' distance.
+const BLUR: f32 = 0.8;
+/// The days of evidence that bring a time of day, a kind of day and a weekday halfway from their start.
+const DAYS_TO_DEPART: [f32; 3] = [1.0, 3.0, 5.0];
 
-/// The labels of one half hour.
+/// The labels of one quarter hour.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Slot {
     pub time: Time,
     of_week: u16,
-    /// The share of the half hour that was labelled absent, and present.
+    /// The share of the quarter hour that was labelled absent, and present.
     shares: [f32; 2],
     /// The logarithm of its weight, which grows with each later row.
     recency: f64,
 }
 
-/// A house's labels by the half hour.
+/// A house's labels by the quarter hour.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Diary(VecDeque<Slot>);
 
@@ -43,15 +44,15 @@ impl Diary {
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         let newest = self.0.back().map_or(0.0, |last| last.recency);
         self.0.iter().map(move |slot| {
-            let weight = ((slot.recency - newest) * knob("RDECAY", 1.0)).exp() as f32;
+            let weight = (slot.recency - newest).exp() as f32;
             Slot { shares: slot.shares.map(|share| share * weight), ..*slot }
         })
     }
 }
 
-/// Log-odds by day and half hour, less those of the whole week.
+/// Log-odds by day and quarter hour, less those of the whole week.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Routine([[[f32; 2]; 24]; 7]);
+pub(crate) struct Routine([[[f32; 60 / SLOT_MINUTES]; 24]; 7]);
 
 impl Routine {
     /// Neighbouring times lend each other their labels. So do days: a weekday starts from all working days or
@@ -62,8 +63,7 @@ impl Routine {
             let count = &mut counts[usize::from(slot.of_week) % (7 * PER_DAY)];
             *count = plus(*count, slot.shares, 1.0);
         }
-        let sigma = knob("SIGMA", 1.0) as f32;
-        let kernel: Vec<f32> = (-6..=6).map(|offset: i8| (-0.5 * (f32::from(offset) / sigma).powi(2)).exp()).collect();
+        let kernel: Vec<f32> = (-6..=6).map(|offset: i8| (-f32::from(offset).abs() / BLUR).exp()).collect();
         let whole: f32 = kernel.iter().sum();
         let smooth = |at: usize| {
             let near = |sum, (offset, weight): (usize, &f32)| {
@@ -72,26 +72,25 @@ impl Routine {
             kernel.iter().enumerate().fold([0.0; 2], near)
         };
         let smoothed: Vec<_> = (0..7 * PER_DAY).map(smooth).collect();
-        let rate = |[absent, present]: [f32; 2], start: f32, days: f64| {
-            (present + start * days as f32) / (absent + present + days as f32)
-        };
+        let rate =
+            |[absent, present]: [f32; 2], start: f32, days: f32| (present + start * days) / (absent + present + days);
         let usual = rate(counts.iter().fold([0.0; 2], |sum, count| plus(sum, *count, 1.0)), 0.5, 0.1);
 
-        let mut table = [[[0.0; 2]; 24]; 7];
+        let mut table = [[[0.0; 60 / SLOT_MINUTES]; 24]; 7];
         for (at, cell) in table.as_flattened_mut().as_flattened_mut().iter_mut().enumerate() {
             let over = |days: std::ops::Range<usize>| {
                 days.fold([0.0; 2], |sum, day| plus(sum, smoothed[day * PER_DAY + at % PER_DAY], 1.0))
             };
-            let daily = rate(over(0..7), usual, knob("RA", 1.0));
-            let alike = rate(over(if at / PER_DAY < 5 { 0..5 } else { 5..7 }), daily, knob("RB", 4.0));
-            *cell = logit(rate(smoothed[at], alike, knob("RC", 8.0))) - logit(usual);
+            let daily = rate(over(0..7), usual, DAYS_TO_DEPART[0]);
+            let alike = rate(over(if at / PER_DAY < 5 { 0..5 } else { 5..7 }), daily, DAYS_TO_DEPART[1]);
+            *cell = logit(rate(smoothed[at], alike, DAYS_TO_DEPART[2])) - logit(usual);
         }
         Self(table)
     }
 
     pub fn at(&self, minute_of_week: u16) -> f32 {
         let table = self.0.as_flattened().as_flattened();
-        // A cell stands for the middle of its half hour.
+        // A cell stands for the middle of its quarter hour.
         let shifted = usize::from(minute_of_week) + table.len() * SLOT_MINUTES - SLOT_MINUTES / 2;
         let (cell, beyond) = (shifted / SLOT_MINUTES, (shifted % SLOT_MINUTES) as f32 / SLOT_MINUTES as f32);
         (1.0 - beyond) * table[cell % table.len()] + beyond * table[(cell + 1) % table.len()]

@@ -107,7 +107,7 @@ impl History {
     pub fn draw(&mut self, rows: usize) -> Vec<Case> {
         let latest = self.latest.iter().skip(self.latest.len().saturating_sub(rows)).cloned();
         // Neighbouring rows are near copies, so a short history is thinned too.
-        let each = (rows / 2).min(200.max(self.rows() as usize / crate::knob("THIN", 8.0) as usize));
+        let each = (rows / 2).min(200.max(self.rows() as usize / 8));
         latest.chain(self.classes.iter_mut().flat_map(|class| class.draw(each, self.recency))).collect()
     }
 }

@@ -51,7 +51,7 @@ struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let every = Every::Time(Span::days(1));
-        Self { every, rows: 3000, sample: Sample::History, half_life: Span::days(30), folds: 5, per_house: true }
+        Self { every, rows: 3000, sample: Sample::History, half_life: Span::days(21), folds: 5, per_house: true }
     }
 }
 

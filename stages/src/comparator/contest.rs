@@ -7,14 +7,15 @@ use models::Folds;
 use super::decision::Score;
 use super::scores::{Mix, Rows, lead};
 use super::{Promote, Settings};
-use crate::knob;
 use crate::predictor::{Part, Predictor};
 use crate::round::{Entry, Round};
 use crate::routine::logit;
 
 pub const BLEND: &str = "blend";
 /// Every model in a blend is trained in each round and asked about each row, so it takes only the best few.
-const BLENDED: usize = 2;
+const BLENDED: usize = 3;
+/// The routine's weight in a blend until the rows show better.
+const ROUTINE_SHARE: f32 = 0.35;
 
 /// A trainer's answer.
 pub struct Entrant {
@@ -57,13 +58,12 @@ impl Contest<'_> {
         let (mix, log_odds, threshold) = if self.settings.promote == Promote::BestSoFar {
             (Mix { weights: vec![1.0], offset: 0.0 }, members[0].to_vec(), 0.0)
         } else {
-            let mut start = Mix { weights: vec![1.0 / members.len() as f32; members.len()], offset: round.prior };
-            if routine.is_some() {
-                start.weights = vec![knob("W0", 0.5) as f32 / entrants.len() as f32; entrants.len()];
-                start.weights.push(knob("WR", 0.5) as f32);
-            }
+            let routine_share = routine.map(|_| ROUTINE_SHARE);
+            let each = (1.0 - routine_share.unwrap_or(0.0)) / entrants.len() as f32;
+            let start =
+                Mix { weights: entrants.iter().map(|_| each).chain(routine_share).collect(), offset: round.prior };
             // An hour of rows tells about as much as one independent row would.
-            let mix = |without| rows.mix(&members, &start, round.hours * knob("EVID", 1.0) as f32, without);
+            let mix = |without| rows.mix(&members, &start, round.hours, without);
             let mut log_odds = Vec::new();
             for fold in Folds::contiguous(rows.labels.len(), round.folds).ranges() {
                 let others = mix(fold.clone());
@@ -108,11 +108,7 @@ impl Contest<'_> {
             Promote::Challenge => {
                 candidates.sort_by(|a, b| a.score.log_loss.total_cmp(&b.score.log_loss));
                 if self.settings.blend {
-                    let best = candidates
-                        .iter()
-                        .take(knob("BLENDED", BLENDED as f64) as usize)
-                        .map(|candidate| candidate.entrants[0])
-                        .collect();
+                    let best = candidates.iter().take(BLENDED).map(|candidate| candidate.entrants[0]).collect();
                     candidates.push(self.candidate(BLEND, best));
                 }
                 challenge(&candidates, champion, self.settings.margin)

@@ -51,7 +51,7 @@ struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { promote: Promote::Challenge, margin: 1.0, blend: true, hysteresis: 0.15, keep: 10 }
+        Self { promote: Promote::Challenge, margin: 3.0, blend: true, hysteresis: 0.1, keep: 10 }
     }
 }
 

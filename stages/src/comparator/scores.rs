@@ -2,8 +2,13 @@
 
 use std::ops::Range;
 
-use crate::knob;
 use crate::predictor::sigmoid;
+
+/// One over the variance of a mix's weights, and of its offset, around their start.
+const WEIGHT_STIFFNESS: f64 = 12.0;
+const OFFSET_STIFFNESS: f64 = 2.0;
+/// The share of a label that is replaced by its probability when a threshold is chosen.
+const SOFTENING: f64 = 0.9;
 
 /// The rows of a contest.
 #[derive(Clone, Copy)]
@@ -74,8 +79,8 @@ impl Rows<'_> {
             for (at, equation) in system.iter_mut().enumerate() {
                 let (away, stiffness) = match mix.weights.get(at) {
                     Some(0.0) if equation[size] < 0.0 => (0.0, 1e9),
-                    Some(weight) => (weight - start.weights[at], knob("STIFF", 25.0)),
-                    None => (mix.offset - start.offset, knob("OSTIFF", 2.0)),
+                    Some(weight) => (weight - start.weights[at], WEIGHT_STIFFNESS),
+                    None => (mix.offset - start.offset, OFFSET_STIFFNESS),
                 };
                 equation[at] += stiffness;
                 equation[size] -= stiffness * f64::from(away);
@@ -112,9 +117,8 @@ impl Rows<'_> {
     pub fn threshold(self, log_odds: &[f32]) -> f32 {
         let mut order: Vec<_> = (0..log_odds.len()).collect();
         order.sort_by(|a, b| log_odds[*b].total_cmp(&log_odds[*a]));
-        let soft = knob("SOFT", 0.5);
         let add = |[absent, present]: [f64; 2], row: usize| {
-            let share = soft * f64::from(sigmoid(log_odds[row])) + (1.0 - soft) * f64::from(self.labels[row]);
+            let share = SOFTENING * f64::from(sigmoid(log_odds[row])) + (1.0 - SOFTENING) * f64::from(self.labels[row]);
             [absent + f64::from(self.weights[row]) * (1.0 - share), present + f64::from(self.weights[row]) * share]
         };
         let (all, mut called, mut best) = (order.iter().copied().fold([0.0; 2], add), [0.0; 2], (0.0, 0.0));
