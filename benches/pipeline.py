@@ -1,0 +1,192 @@
+#!/usr/bin/env python3
+"""Time and score whole runs against their targets.
+
+    python benches/pipeline.py target/release/mlflow-iot [--only paper,house]
+
+The exit status is 1 when a target is missed. Public data is read from the folder that MLFLOW_IOT_DATA
+names (default: ../shared/data). Needs pandas, pyarrow and scikit-learn.
+"""
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sklearn.metrics import matthews_corrcoef
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("MLFLOW_IOT_DATA", ROOT.parent / "shared" / "data")).resolve()
+HOUSE = DATA / "sgh" / "sgh020102d29c86.csv"
+TRANSPORTS = ["zenoh", "mqtt"]
+WARM_UP_ROWS = 10_000
+INFINITY = float("inf")
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    least: float = -INFINITY
+    most: float = INFINITY
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    folder: Path
+    summary: dict[str, Any]
+
+
+class Bench:
+    def __init__(self, binary: Path, scratch: Path) -> None:
+        self.binary, self.scratch = binary, scratch
+
+    def start(self, pipeline: str, *options: str | Path) -> tuple[subprocess.Popen[bytes], Path]:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        (folder / "pipeline.toml").write_text(pipeline)
+        command: list[str | Path] = [self.binary, "run", "pipeline.toml", "--out", "out", *options]
+        with (folder / "log").open("w") as log:
+            return subprocess.Popen(command, cwd=folder, stdout=log, stderr=log), folder / "out"
+
+    def run(self, pipeline: str, *options: str | Path) -> Run:
+        began = time.perf_counter()
+        process, out = self.start(pipeline, *options)
+        if process.wait() != 0:
+            sys.exit((out.parent / "log").read_text())
+        return Run(time.perf_counter() - began, out, json.loads((out / "summary.json").read_text()))
+
+
+def example(name: str, **added: str) -> str:
+    """An example pipeline, with a line added to each named stage."""
+    text = (ROOT / "pipelines" / f"{name}.toml").read_text()
+    for stage, line in added.items():
+        text = text.replace(f"[stages.{stage}]\n", f"[stages.{stage}]\n{line}\n")
+    return text
+
+
+def mcc(rows: pd.DataFrame) -> float:
+    known = rows.dropna(subset="label")
+    return float(matthews_corrcoef(known["label"].astype(bool), known["predicted"]))
+
+
+def paper(bench: Bench) -> Iterator[Figure]:
+    for transport in TRANSPORTS:
+        run = bench.run(example("paper"), "--data", HOUSE, "--transport", transport)
+        yield Figure(f"seconds over {transport}", run.seconds, most=15)
+    yield Figure("MCC", run.summary["mcc"], most=0.15)
+
+
+def house(bench: Bench) -> Iterator[Figure]:
+    run = bench.run(example("pipeline"), "--data", HOUSE)
+    rows = pd.read_parquet(run.folder / "predictions.parquet").dropna(subset="label")
+    wanted = run.summary["labelled_rows"] - WARM_UP_ROWS
+    yield Figure("seconds", run.seconds, most=45)
+    yield Figure("rows with a prediction", len(rows), least=wanted)
+    yield Figure("MCC after 10,000 labelled rows", mcc(rows.tail(wanted)), least=0.30)
+    yield Figure("MCC on all rows", run.summary["mcc"])
+    yield Figure("clock-only MCC on all rows", run.summary["clock_baseline"]["mcc"])
+    ahead = bench.run(example("pipeline", preprocessor='horizon = "30m"'), "--data", HOUSE).summary
+    yield Figure("MCC 30 minutes ahead", ahead["mcc"], least=ahead["same_as_now"]["mcc"])
+    yield Figure("the same for 'same as now'", ahead["same_as_now"]["mcc"])
+
+
+def offices(bench: Bench) -> Iterator[Figure]:
+    for name, folder in [("uci-occupancy", "uci-occupancy"), ("uci-room", "uci-room-occupancy")]:
+        summary = bench.run(example(name), "--data", DATA / folder).summary
+        yield Figure(f"{name} MCC", summary["mcc"])
+        yield Figure(f"{name} clock-only MCC", summary["clock_baseline"]["mcc"])
+
+
+def simulated(bench: Bench) -> Iterator[Figure]:
+    for transport in TRANSPORTS:
+        run = bench.run(example("pipeline"), "--transport", transport)
+        yield Figure(f"seconds over {transport}", run.seconds, most=45)
+    yield Figure("MCC", run.summary["mcc"])
+    yield Figure("clock-only MCC", run.summary["clock_baseline"]["mcc"])
+    rows = pd.read_parquet(run.folder / "predictions.parquet")
+    day = (rows["time"] - pd.Timestamp("2025-01-06", tz="UTC")).dt.days
+    for event, houses, spans in [
+        ("holiday", [1, 4, 7, 10, 13], [(7, 10), (16, 17), (21, 27)]),
+        ("new routine", [2, 6], [(7, 13), (14, 15), (21, 27)]),
+    ]:
+        chosen = rows["house"].isin([f"simulated-{number:02}" for number in houses])
+        for first, last in spans:
+            yield Figure(f"{event}, MCC on days {first} to {last}", mcc(rows[chosen & day.between(first, last)]))
+
+
+def scaling(bench: Bench) -> Iterator[Figure]:
+    def memory(run: Run) -> float:
+        return float(sum(process["peak_memory_bytes"] for process in run.summary["processes"].values()))
+
+    usual, long = (bench.run(example("pipeline", gateway=f"simulator = {{ days = {days} }}")) for days in [28, 280])
+    yield Figure("time of 10 times the days", long.seconds / usual.seconds, most=11)
+    yield Figure("memory of 10 times the days", memory(long) / memory(usual), most=1.2)
+    yield Figure("peak MB of all processes", memory(long) / 1e6)
+
+
+def recovery(bench: Bench) -> Iterator[Figure]:
+    def child(parent: int, name: str) -> int:
+        ids = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+        return next(int(own) for own in ids if Path(f"/proc/{own}/cmdline").read_text().endswith(f"\0{name}\0"))
+
+    def logged(out: Path) -> int:
+        return sum(file.stat().st_size for file in out.glob("results/*/*"))
+
+    for transport in TRANSPORTS:
+        process, out = bench.start(example("pipeline"), "--data", HOUSE, "--transport", transport, "--speed", "20000")
+        time.sleep(6)
+        pauses = []
+        for name in ["filler", "batcher", "evaluator", *(["(broker)"] if transport == "mqtt" else [])]:
+            os.kill(child(process.pid, name), signal.SIGKILL)
+            killed = time.perf_counter()
+            time.sleep(0.02)
+            before = logged(out)
+            while logged(out) <= before and time.perf_counter() - killed < 10:
+                time.sleep(0.002)
+            pauses.append(time.perf_counter() - killed)
+            time.sleep(1)
+        yield Figure(f"longest pause in seconds after a kill, over {transport}", max(pauses), most=2)
+        process.terminate()
+        process.wait()
+
+        process, _ = bench.start(example("pipeline"), "--transport", transport)
+        time.sleep(8)
+        process.terminate()
+        told = time.perf_counter()
+        process.wait()
+        yield Figure(f"seconds to stop under full load, over {transport}", time.perf_counter() - told, most=2)
+
+
+BENCHES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    bench.__name__: bench for bench in [paper, house, offices, simulated, recovery, scaling]
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("binary", type=Path, help="path of mlflow-iot")
+    parser.add_argument("--only", default=",".join(BENCHES), help="names with commas between (default: %(default)s)")
+    args = parser.parse_args()
+    if unknown := set(args.only.split(",")) - set(BENCHES):
+        parser.error(f"no benchmark named {', '.join(unknown)}")
+    missed = False
+    for name in args.only.split(","):
+        with tempfile.TemporaryDirectory() as scratch:
+            for figure in BENCHES[name](Bench(args.binary.resolve(), Path(scratch))):
+                is_met = figure.least <= figure.value <= figure.most
+                print(f"{name:10}{figure.name:56}{figure.value:10.3f}{'' if is_met else '  MISSED'}", flush=True)
+                missed |= not is_met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
