@@ -5,8 +5,8 @@ pub(super) const AHEAD: usize = 8;
 
 /// Calls `write(item, look_up(item))` for each item, in order.
 ///
-/// A CPU may hold back a read until it knows where all earlier writes go, and many virtual machines make it do so.
-/// A plain loop then waits for each look-up in turn, where this one overlaps them.
+/// A CPU may hold back a read until it knows where all earlier writes go. A plain loop then waits for each
+/// look-up in turn, where this one overlaps them.
 #[inline(always)]
 pub(super) fn scatter<T: Copy, U: Copy + Default>(items: &[T], look_up: impl Fn(T) -> U, mut write: impl FnMut(T, U)) {
     let (groups, rest) = items.as_chunks::<AHEAD>();

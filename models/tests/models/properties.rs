@@ -104,7 +104,7 @@ proptest! {
         table.labels[..2].copy_from_slice(&[false, true]);
         for kind in Kind::ALL {
             let model = fit(&quick(kind), &table.examples(), SEED).unwrap();
-            assert_predicts(&postcard::from_bytes(&saved(&model)).expect(kind.name()));
+            assert_predicts(&postcard::from_bytes(&saved(&model)).unwrap());
         }
     }
 

@@ -38,7 +38,7 @@ fn untied(mut table: Table) -> Table {
 #[test]
 fn a_tree_takes_the_split_of_least_gini_impurity() {
     for (seed, rows) in (0..).zip([12, 16, 17, 40, 64, 65, 200, 300]) {
-        for mut table in [Table::noisy(rows, 4, seed), Table::messy(rows, 4, seed)].map(untied) {
+        for mut table in [Table::noisy(rows, 11, seed), Table::messy(rows, 11, seed)].map(untied) {
             table.labels[..4].copy_from_slice(&[false, true, true, false]);
             let sums = table.labels.iter().zip(&table.weights);
             let sums: Vec<_> =
@@ -51,7 +51,9 @@ fn a_tree_takes_the_split_of_least_gini_impurity() {
 
 #[test]
 fn boosting_takes_newton_steps() {
-    let table = untied(Table::messy(150, 5, 1));
+    let mut table = untied(Table::messy(150, 9, 1));
+    // The two columns that matter then fall in different passes over the rows.
+    table.x.invert_axis(ndarray::Axis(1));
     let rows =
         || table.labels.iter().zip(&table.weights).map(|(&label, &weight)| (f64::from(label), f64::from(weight)));
     let share = rows().map(|(label, weight)| label * weight).sum::<f64>() / 150.0;
