@@ -30,9 +30,14 @@ fn without_later_motion_messages_predictions_stay_the_same_until_the_next_round(
         "a model changed twice in a day"
     );
 
-    let (busy, mut only_labels) =
-        (rounds.iter().filter(|rows| rows.len() > 1300 && rows.iter().any(|row| row.label == Some(true))), 0);
-    for rows in busy.skip(1).take(3) {
+    let (busy, mut only_labels) = (
+        rounds.iter().filter(|rows| {
+            rows.len() > 1300
+                && rows[30..].iter().any(|row| row.label.is_some() && (1100..1320).contains(&(row.minute % 4320)))
+        }),
+        0,
+    );
+    for rows in busy.take(3) {
         let (from, until) = (rows[0].minute + 30, rows[0].minute + 1400);
         let blind = run(&format!("from-{from}"), &|line| minute_of(line) < if is_motion(line) { from } else { until });
         let blind: BTreeMap<_, _> =

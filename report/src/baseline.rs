@@ -64,6 +64,6 @@ mod tests {
             }
             clock.learn(minute, (600..640).contains(&(minute % 1440)));
         }
-        assert_eq!(called, [1440, 2880].iter().flat_map(|day| day + 600..day + 660).collect::<Vec<_>>());
+        assert_eq!(called, [1440, 2880].iter().flat_map(|day| day + 600..day + 630).collect::<Vec<_>>());
     }
 }

@@ -149,6 +149,12 @@ impl Files {
         Ok(())
     }
 
+    /// Makes a file durable that another process wrote.
+    pub(crate) fn adopt(&self, path: &Path) -> Result<(), Error> {
+        self.change(path, |_| Ok(()))?;
+        self.sync()
+    }
+
     /// Makes every change so far durable.
     pub fn sync(&self) -> Result<(), Error> {
         let unsynced = std::mem::take(&mut *lock(&self.unsynced));

@@ -90,6 +90,8 @@ impl<'a> Worker<'a> {
             };
             (extents, written) = FORMAT.open(&bytes).and_then(restore).map_err(|cause| files.damaged(&path, cause))?;
         }
+        // A process that was killed may not have synced this checkpoint, and producers are about to rely on it.
+        files.adopt(&path)?;
         written.lengths.iter().try_for_each(|(path, length)| files.cut_back(path, *length))?;
         let open = |(exit, extent): (&OutletId, Extent)| {
             Log::open(&files, log_folder(plan, *exit), plan.outlet(*exit).kept, room.segment, extent)
