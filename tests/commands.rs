@@ -58,8 +58,12 @@ fn every_model_learns_an_office_from_a_table() {
         .unwrap()
     };
     let (one, two) = (train(1), train(2));
-    for model in ["lr", "svm", "knn", "tree", "forest", "mlp", "boost"] {
-        assert!(one[model]["mcc"].as_f64().unwrap() > 0.5, "{one}");
+    // The first three are scikit-learn's scores. The others vary with its seed, a tree's from 0.49 to 0.73.
+    let exact = [("lr", 0.936), ("svm", 0.731), ("knn", 0.806)].map(|(model, mcc)| (model, mcc - 0.01..mcc + 0.01));
+    for (model, range) in
+        exact.into_iter().chain([("tree", 0.48..0.8), ("forest", 0.75..1.0), ("mlp", 0.75..1.0), ("boost", 0.75..1.0)])
+    {
+        assert!(range.contains(&one[model]["mcc"].as_f64().unwrap()), "{one}");
         assert_eq!(one[model]["mcc"], two[model]["mcc"]);
     }
 }

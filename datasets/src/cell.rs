@@ -13,11 +13,37 @@ const NO_VALUE: [&str; 9] = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-"
 const ON: [&str; 3] = ["true", "yes", "on"];
 const OFF: [&str; 3] = ["false", "no", "off"];
 
-/// The number in a cell, or `None` if it says that there is none. Programs that separate cells with
-/// semicolons do so because they write decimal commas.
-pub(crate) fn number(text: &str, separator: u8) -> Result<Option<f64>, String> {
+/// This many bytes at the start of a file show how it is written.
+pub(crate) const SAMPLE: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Decimal {
+    Point,
+    /// Thousands may then be grouped by points or spaces.
+    Comma,
+}
+
+impl Decimal {
+    /// Programs that write decimal commas separate their cells with something else.
+    pub fn of(sample: &[u8], separator: u8) -> Self {
+        let is_mark = |at: &[u8]| at[0].is_ascii_digit() && at[1] == b',' && at[2].is_ascii_digit();
+        if separator == b';' && sample.windows(3).any(is_mark) { Self::Comma } else { Self::Point }
+    }
+}
+
+fn with_point(text: &str) -> String {
+    let (whole, fraction) = text.split_at(text.find(',').unwrap_or(text.len()));
+    let groups: Vec<_> = whole.split(|letter: char| letter == '.' || letter.is_whitespace()).collect();
+    let leads = groups[0].parse::<i16>().is_ok_and(|first| (1..1000).contains(&first.unsigned_abs()));
+    let is_grouped = leads && groups[1..].iter().all(|group| group.len() == 3);
+    (if is_grouped { groups.concat() } else { whole.into() }) + &fraction.replace(',', ".")
+}
+
+/// The number in a cell, or `None` if it says that there is none.
+pub(crate) fn number(text: &str, decimal: Decimal) -> Result<Option<f64>, String> {
     let text = text.trim();
-    let plain = if separator == b';' { Cow::Owned(text.replace(',', ".")) } else { Cow::Borrowed(text) };
+    let signed = text.strip_prefix('−').map_or(Cow::Borrowed(text), |rest| format!("-{rest}").into());
+    let plain = if decimal == Decimal::Comma { with_point(&signed).into() } else { signed };
     let is = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     match plain.parse::<f64>() {
         // Models compute in single precision.
@@ -57,9 +83,15 @@ mod tests {
 
     #[test]
     fn a_comma_is_a_decimal_mark_only_between_semicolons() {
-        assert_eq!(number(" 1,25 ", b';'), Ok(Some(1.25)));
-        assert_eq!((number("N/A", b','), number("TRUE", b',')), (Ok(None), Ok(Some(1.0))));
-        assert!(["1,250", "inf", "1e39", "12 C"].iter().all(|text| number(text, b',').is_err()));
+        let [comma, point, between_commas] = [("1;2,5", b';'), ("1;2.5", b';'), ("1,2", b',')]
+            .map(|(sample, separator)| Decimal::of(sample.as_bytes(), separator));
+        for (text, value) in
+            [(" 1,25 ", 1.25), ("1.001", 1001.0), ("−1\u{a0}009,5", -1009.5), ("0.005", 0.005), ("1.5", 1.5)]
+        {
+            assert_eq!(number(text, comma), Ok(Some(value)), "{text}");
+        }
+        assert_eq!(["1.001", "N/A", "TRUE"].map(|text| number(text, point)), [Some(1.001), None, Some(1.0)].map(Ok));
+        assert!(["1,250", "inf", "1e39", "12 C"].iter().all(|text| number(text, between_commas).is_err()));
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! Recognises a data file by its header, and reads its lines as readings.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use flow::{Error, Span, Time, Value};
 use jiff::tz::TimeZone;
 
 use crate::catalogue::{Dataset, Shape};
-use crate::cell::{self, SEPARATORS, is_named};
+use crate::cell::{self, Decimal, SAMPLE, SEPARATORS, is_named};
 use crate::failure;
 use crate::lines::{Lines, Place, Splitter};
 use crate::mapping::{Field, read_message};
@@ -21,6 +23,7 @@ pub(crate) struct Layout {
     /// Where the lines after the header start.
     pub body: Place,
     separator: u8,
+    decimal: Decimal,
     headings: Vec<String>,
 }
 
@@ -44,7 +47,10 @@ impl Layout {
                     |set: &&Dataset| set.time.iter().chain([&set.mark]).all(|name| column(&cells, name).is_some());
                 if let Some(dataset) = Dataset::stored().iter().find(fits) {
                     let headings = cells.into_iter().map(String::from).collect();
-                    return Ok(Self { dataset, body: lines.place(), separator, headings });
+                    let (body, mut sample) = (lines.place(), Vec::new());
+                    let read = File::open(path).and_then(|file| file.take(SAMPLE).read_to_end(&mut sample));
+                    read.map_err(|cause| failure(path, cause))?;
+                    return Ok(Self { dataset, body, separator, decimal: Decimal::of(&sample, separator), headings });
                 }
             }
         }
@@ -105,7 +111,7 @@ impl Reader {
     }
 
     pub fn read(&mut self, line: &[u8], with_values: bool) -> Result<Reading, String> {
-        let Layout { dataset, separator, headings, .. } = &self.layout;
+        let Layout { dataset, decimal, headings, .. } = &self.layout;
         let cells = self.splitter.split(line)?;
         let is_header =
             cells.len() == headings.len() && cells.iter().zip(headings).all(|(cell, name)| is_named(cell, name));
@@ -132,7 +138,7 @@ impl Reader {
                 read_message(&message.map_err(|cause| format!("the message is not JSON: {cause}"))?, &self.fields)?
             }
             Shape::Samples => {
-                let value = |(field, at): (&Field, &usize)| field.value(cell::number(cells[*at], *separator));
+                let value = |(field, at): (&Field, &usize)| field.value(cell::number(cells[*at], *decimal));
                 self.fields.iter().zip(&self.value_columns).map(value).collect::<Result<_, _>>()?
             }
         };

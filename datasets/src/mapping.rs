@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use stages::FieldKind;
 
-use crate::cell;
+use crate::cell::{self, Decimal};
 
 /// How Smart Green Homes logs say that a sensor gave no reading.
 const NO_READING: f64 = -99.0;
@@ -50,8 +50,8 @@ pub(crate) fn read_message(message: &Json, fields: &[Field]) -> Result<Vec<Value
             .map_or((!is_weather).then_some(field.source()), |key| is_weather.then_some(key));
         let number = match key.and_then(|key| message.get(key)) {
             None | Some(Json::Null) => Ok(None),
-            Some(Json::String(text)) => cell::number(text, b','),
-            Some(other) => cell::number(&other.to_string(), b','),
+            Some(Json::String(text)) => cell::number(text, Decimal::Point),
+            Some(other) => cell::number(&other.to_string(), Decimal::Point),
         };
         field.value(number.map(|number| number.filter(|number| *number != NO_READING)))
     };

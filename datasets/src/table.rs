@@ -11,11 +11,8 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use stages::MAX_FIELDS;
 
-use crate::cell::{self, SEPARATORS, is_named};
+use crate::cell::{self, Decimal, SAMPLE, SEPARATORS, is_named};
 use crate::failure;
-
-/// The header is looked for in this many bytes, past titles and notes.
-const HEADER_SEARCH: u64 = 1 << 20;
 
 pub struct Table {
     pub features: Vec<String>,
@@ -39,13 +36,13 @@ struct Column {
 struct Builder {
     columns: Vec<Column>,
     label: usize,
-    separator: u8,
+    decimal: Decimal,
     labels: Vec<String>,
     unlabelled: usize,
 }
 
 impl Builder {
-    fn new(headings: Vec<String>, label: &str, separator: u8) -> Result<Self, String> {
+    fn new(headings: Vec<String>, label: &str, decimal: Decimal) -> Result<Self, String> {
         if headings.len() > MAX_FIELDS {
             return Err(format!("it has {} columns, and the limit is 1,000", headings.len()));
         }
@@ -58,18 +55,18 @@ impl Builder {
         };
         let columns =
             headings.into_iter().map(|name| Column { name: name.trim().into(), ..Column::default() }).collect();
-        Ok(Self { columns, label, separator, labels: Vec::new(), unlabelled: 0 })
+        Ok(Self { columns, label, decimal, labels: Vec::new(), unlabelled: 0 })
     }
 
     fn add(&mut self, line: u64, cells: &[impl AsRef<str>]) {
         let label = cells[self.label].as_ref();
-        if cell::number(label, self.separator) == Ok(None) {
+        if cell::number(label, self.decimal) == Ok(None) {
             self.unlabelled += 1;
             return;
         }
         self.labels.push(label.trim().into());
         for (column, text) in self.columns.iter_mut().zip(cells) {
-            let number = cell::number(text.as_ref(), self.separator).unwrap_or_else(|reason| {
+            let number = cell::number(text.as_ref(), self.decimal).unwrap_or_else(|reason| {
                 column.fault.get_or_insert_with(|| format!("on line {line}, in `{}`, {reason}", column.name));
                 None
             });
@@ -142,7 +139,7 @@ fn line_of(record: &ByteRecord) -> u64 {
 
 fn read_csv(path: &Path, label: &str) -> Result<Builder, Box<dyn std::error::Error>> {
     let (mut file, mut start) = (File::open(path)?, Vec::new());
-    file.by_ref().take(HEADER_SEARCH).read_to_end(&mut start)?;
+    file.by_ref().take(SAMPLE).read_to_end(&mut start)?;
     let names_label = |record: ByteRecord| {
         record.len() > 1 && cells(&record).is_ok_and(|cells| cells.iter().any(|cell| is_named(cell, label)))
     };
@@ -150,10 +147,11 @@ fn read_csv(path: &Path, label: &str) -> Result<Builder, Box<dyn std::error::Err
         |separator| Some((records(&start[..], separator).flatten().take(30).position(names_label)?, separator));
     let (skipped, separator) = SEPARATORS.into_iter().filter_map(header_with).min().unwrap_or((0, b','));
 
+    let decimal = Decimal::of(&start, separator);
     let mut records = records(start.chain(file), separator).skip(skipped);
     let header = records.next().ok_or("it is empty")??;
     let headings = cells(&header)?;
-    let mut builder = Builder::new(headings.iter().copied().map(String::from).collect(), label, separator)?;
+    let mut builder = Builder::new(headings.iter().copied().map(String::from).collect(), label, decimal)?;
     let mut row_names = None;
     for record in records {
         let record = record?;
@@ -183,7 +181,7 @@ fn read_parquet(path: &Path, label: &str) -> Result<Builder, Box<dyn std::error:
     let reader = SerializedFileReader::new(File::open(path)?)?;
     let headings =
         reader.metadata().file_metadata().schema().get_fields().iter().map(|field| field.name().into()).collect();
-    let mut builder = Builder::new(headings, label, b',')?;
+    let mut builder = Builder::new(headings, label, Decimal::Point)?;
     for (line, row) in (1..).zip(reader.get_row_iter(None)?) {
         let text = |(_, field)| if let Field::Str(text) = field { text } else { Field::to_string(&field) };
         builder.add(line, &row?.into_columns().into_iter().map(text).collect::<Vec<_>>());
