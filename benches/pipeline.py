@@ -142,7 +142,8 @@ def recovery(bench: Bench) -> Iterator[Figure]:
         return sum(file.stat().st_size for file in out.glob("results/*/*"))
 
     for transport in TRANSPORTS:
-        process, out = bench.start(example("pipeline"), "--data", HOUSE, "--transport", transport, "--speed", "20000")
+        three = example("pipeline", gateway="simulator = { houses = 3 }")
+        process, out = bench.start(three, "--transport", transport, "--speed", "20000")
         time.sleep(6)
         pauses = []
         for name in ["filler", "batcher", "evaluator", *(["(broker)"] if transport == "mqtt" else [])]:

@@ -1,14 +1,12 @@
 //! Only a run's own processes can join it, and secrets stay secret.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use zenoh::Wait;
 
-use crate::support::{Desk, Started, TINY, free_port, mosquitto, wait_until};
+use crate::support::{Desk, Started, TINY, free_port, mosquitto, mqtt_connect, wait_until};
 
 /// The (protocol, address, port) of every socket on which a run's processes wait for anyone.
 fn listeners(run: &Started) -> Vec<(&'static str, String, u16)> {
@@ -39,19 +37,12 @@ fn zenoh_admits(port: u16, password: Option<&str>) -> bool {
     zenoh::open(zenoh::Config::from_json5(&settings).unwrap()).wait().is_ok()
 }
 
-fn broker_admits(port: u16, password: Option<&str>) -> bool {
-    let text = |text: &str| [&[0, text.len() as u8], text.as_bytes()].concat();
-    let login = password.map_or(Vec::new(), |password| [text("run"), text(password)].concat());
-    let connect =
-        [text("MQTT"), vec![4, if password.is_some() { 0xC2 } else { 0x02 }, 0, 10], text("guest"), login].concat();
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 4]);
-    stream.write_all(&[&[0x10, connect.len() as u8], &connect[..]].concat()).unwrap();
-    stream.read_exact(&mut answer).is_ok() && answer == [0x20, 2, 0, 0]
-}
-
 #[test]
 fn a_run_listens_on_loopback_and_admits_only_those_who_know_its_secret() {
-    for (transport, admits) in [("zenoh", zenoh_admits as fn(u16, Option<&str>) -> bool), ("mqtt", broker_admits)] {
+    for (transport, admits) in [
+        ("zenoh", zenoh_admits as fn(u16, Option<&str>) -> bool),
+        ("mqtt", |port, password| mqtt_connect(port, password).is_some()),
+    ] {
         let desk = Desk::with(TINY);
         let run = desk.start("out", &format!("--transport {transport} --speed 10000"));
         wait_until("a round is over", || !desk.rounds("out").is_empty());

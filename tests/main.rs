@@ -6,6 +6,7 @@ mod closed;
 mod commands;
 mod fairness;
 mod gateway;
+mod live;
 mod recovery;
 mod simulation;
 mod support;

@@ -137,7 +137,7 @@ fn a_torn_tail_is_repaired_and_other_damage_is_named() {
     wait_until("predictions are logged", || !desk.files("out/results").is_empty());
     signal(run.0.id(), "TERM");
     run.end();
-    for file in [desk.path("out/state/batcher/checkpoint"), desk.files("out/results").remove(0)] {
+    for file in [desk.path("out/state/0/batcher/checkpoint"), desk.files("out/results").remove(0)] {
         let whole = std::fs::read(&file).unwrap();
         let mut damaged = whole.clone();
         damaged[whole.len() / 2] ^= 1;

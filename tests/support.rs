@@ -1,7 +1,7 @@
 //! Runs the real program in a scratch folder, and reads what it leaves.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -59,8 +59,9 @@ pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     pub house: String,
-    /// Minutes since 1970.
+    /// Since 1970.
     pub minute: i64,
+    pub second: i64,
     pub probability: f64,
     pub predicted: bool,
     pub label: Option<bool>,
@@ -173,6 +174,7 @@ impl Desk {
         let row = |row: parquet::record::Row| Row {
             house: row.get_string(0).unwrap().clone(),
             minute: row.get_timestamp_micros(1).unwrap() / 60_000_000,
+            second: row.get_timestamp_micros(1).unwrap() / 1_000_000,
             probability: row.get_double(2).unwrap(),
             predicted: row.get_bool(3).unwrap(),
             label: row.get_bool(4).ok(),
@@ -241,4 +243,23 @@ pub fn mosquitto(desk: &Desk, port: u16, settings: &str) -> Started {
     let broker = Started(command.spawn().expect("Mosquitto is missing; ./test installs it"));
     wait_until("Mosquitto listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
     broker
+}
+
+pub fn mqtt_text(text: &str) -> Vec<u8> {
+    [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat()
+}
+
+pub fn mqtt_packet(kind: u8, body: &[u8]) -> Vec<u8> {
+    let rests = std::iter::successors(Some(body.len()), |rest| Some(rest >> 7).filter(|rest| *rest > 0));
+    let length = rests.map(|rest| rest as u8 & 127 | if rest > 127 { 128 } else { 0 });
+    [kind].into_iter().chain(length).chain(body.iter().copied()).collect()
+}
+
+/// A connection to a broker on loopback, if it admits the user `run` with this password, or a guest without one.
+pub fn mqtt_connect(port: u16, password: Option<&str>) -> Option<TcpStream> {
+    let login = password.map_or(Vec::new(), |password| [mqtt_text("run"), mqtt_text(password)].concat());
+    let flags = vec![4, if password.is_some() { 0xC2 } else { 0x02 }, 0, 60];
+    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), [0; 4]);
+    stream.write_all(&mqtt_packet(0x10, &[mqtt_text("MQTT"), flags, mqtt_text("guest"), login].concat())).unwrap();
+    (stream.read_exact(&mut answer).is_ok() && answer == [0x20, 2, 0, 0]).then_some(stream)
 }

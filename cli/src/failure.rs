@@ -21,8 +21,8 @@ impl Failure {
     }
 
     /// As is usual for a program that a signal has stopped.
-    pub fn interrupted(message: String) -> Self {
-        Self { message, status: 130 }
+    pub fn interrupted() -> Self {
+        Self { message: "The run is not finished.".into(), status: 130 }
     }
 
     pub fn show(self) -> ExitCode {

@@ -49,7 +49,7 @@ enum Command {
 
 /// The built-in stage kinds.
 pub fn registry() -> Registry {
-    Registry::default().with([::datasets::GATEWAY]).with(stages::KINDS)
+    Registry::default().with([connectors::GATEWAY]).with(stages::KINDS)
 }
 
 /// Writes a result to standard output. A reader such as `head` may have had enough.

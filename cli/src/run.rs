@@ -1,10 +1,11 @@
 use std::path::{Path, PathBuf};
 
+use connectors::mqtt::Broker;
 use flow::plan::Registry;
 use report::{Progress, Summary};
 use runtime::RunFolder;
 use runtime::supervisor::{Ending, supervise};
-use runtime::transport::{Broker, Transport};
+use runtime::transport::Transport;
 
 use crate::pipeline::Pipeline;
 use crate::{Failure, print, tell};
@@ -16,7 +17,8 @@ pub struct Arguments {
     /// What links the processes [default: zenoh, or mqtt with --broker]
     #[arg(long)]
     transport: Option<Choice>,
-    /// The run's folder: a new one, or one in which the same pipeline stopped early [default: runs/DATE-TIME]
+    /// The run's folder: a new one, or one in which the same pipeline stopped early [default: runs/DATE-TIME, or
+    /// runs/NAME for a live NAME.toml]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Replay at this multiple of real time [default: full speed]
@@ -89,8 +91,13 @@ fn new_folder() -> Result<PathBuf, Failure> {
 pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     let (transport, plan) = (arguments.transport()?, arguments.pipeline.plan(registry)?);
     transport.check()?;
-    let out = arguments.out.map_or_else(new_folder, Ok)?;
-    let run = RunFolder::claim(&out, plan)?;
+    if plan.is_live() && arguments.speed.is_some() {
+        return Err(Failure::call("this pipeline is live, so it has no --speed"));
+    }
+    // A live pipeline has one history, which each start goes on with.
+    let lasting = || Some(Path::new("runs").join(arguments.pipeline.pipeline.file_stem()?)).filter(|_| plan.is_live());
+    let out = arguments.out.or_else(lasting).map_or_else(new_folder, Ok)?;
+    let run = RunFolder::claim(&out, plan, registry, tell)?;
     let (verb, out, processes) =
         (if run.has_begun() { "Continuing" } else { "Running" }, out.display(), run.plan.processes().len());
     tell(format_args!("{verb} {processes} processes over {} in {out}", transport.name()));
@@ -99,7 +106,8 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
         let ways = format!(
             "Run the same command with `--out {out}` to continue, or `mlflow-iot report {out}` for the results so far."
         );
-        return Err(Failure::interrupted(format!("Stopped. {ways}")));
+        tell(format_args!("Stopped. {ways}"));
+        return if run.plan.is_live() { Ok(()) } else { Err(Failure::interrupted()) };
     }
     let _turn = run.turn_to_publish()?;
     let summary = Summary::of(&run, true)?;

@@ -54,6 +54,17 @@ const HOMES: Dataset = Dataset {
     ],
 };
 
+/// The usual settings for live messages, whose keys are those of the Smart Green Homes sensors.
+pub const ZIGBEE: Dataset = Dataset {
+    zone: "UTC",
+    fields: &[
+        ("temperature", "temperature", Reading),
+        ("humidity", "humidity", Reading),
+        ("door_open", "contact", Flag),
+    ],
+    ..HOMES
+};
+
 pub static CATALOGUE: [Dataset; 4] = [
     Dataset {
         name: "simulated",

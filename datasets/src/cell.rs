@@ -56,7 +56,7 @@ pub(crate) fn number(text: &str, decimal: Decimal) -> Result<Option<f64>, String
 }
 
 /// A time with the year first. Without an offset, it is a time in `zone`.
-pub(crate) fn time(text: &str, zone: &TimeZone) -> Result<Time, String> {
+pub fn time(text: &str, zone: &TimeZone) -> Result<Time, String> {
     let text = text.trim();
     let iso = if text.get(4..5) == Some("/") { Cow::Owned(text.replacen('/', "-", 2)) } else { Cow::Borrowed(text) };
     let read = || {
@@ -68,7 +68,7 @@ pub(crate) fn time(text: &str, zone: &TimeZone) -> Result<Time, String> {
 }
 
 /// The start of a text that may be very long.
-pub(crate) fn excerpt(text: &str, letters: usize) -> &str {
+pub fn excerpt(text: &str, letters: usize) -> &str {
     text.char_indices().nth(letters).map_or(text, |(end, _)| &text[..end])
 }
 

@@ -4,54 +4,26 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Draft, Feed, Kind, Member, Opening, Port, Spot};
-use flow::{Error, Key, Operator, Seed, Span};
+use flow::{Error, Key, Operator, Seed};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use stages::gateway::Gateway;
-use stages::{FieldKind, MAX_FIELDS, Stream};
+use stages::Stream;
 
 use crate::catalogue::{Dataset, Shape};
+use crate::failure;
 use crate::layout::{Layout, check_usable};
-use crate::mapping::Field;
 use crate::replay::Replay;
+use crate::shaping::{MAX_HOUSES, Shapes, Shaping};
 use crate::simulator::{Scenario, Simulator};
-use crate::{cell, failure};
 
 pub const KIND: Kind = Kind { name: "gateway", reads: &[], feedback: &[], plan, open };
 
-/// Each house is a process with a connection of its own.
-const MAX_HOUSES: usize = 250;
-/// Between two readings, a gateway sends at most this many rows.
-const MAX_HELD_STEPS: f64 = 100_000.0;
-
-/// Whatever is left out follows from the data set.
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 struct Settings {
     /// `"simulated"`, a file or a folder.
     data: Option<PathBuf>,
     simulator: Scenario,
-    step: Option<Span>,
-    /// For how long a reading stands when no other follows.
-    hold: Option<Span>,
-    /// The same for a label that says "present".
-    presence_hold: Option<Span>,
-    timezone: Option<String>,
-    /// The time zones of single houses.
-    timezones: BTreeMap<String, String>,
-    fields: Option<Vec<Field>>,
-    label: Option<Field>,
-}
-
-/// How one house's rows are made. Its keys are those of [`Settings`].
-#[derive(Clone, Serialize, Deserialize)]
-struct Shaping {
-    step: Span,
-    hold: Span,
-    presence_hold: Span,
-    timezone: String,
-    fields: Vec<Field>,
-    label: Field,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -66,12 +38,6 @@ struct House {
     data: Origin,
     #[serde(flatten)]
     shaping: Shaping,
-}
-
-impl Shaping {
-    fn columns(&self) -> Vec<Field> {
-        self.fields.iter().chain([&self.label]).cloned().collect()
-    }
 }
 
 /// The data files at a path. In a folder, text files that hold no data, such as a licence, are passed over.
@@ -107,35 +73,9 @@ fn houses_at(path: &Path) -> Result<(&'static Dataset, Vec<(String, Origin)>), E
     Ok((dataset, houses.into_iter().map(|(name, files)| (name, Origin::Files(files))).collect()))
 }
 
-fn check_fields(draft: &mut Draft, fields: &[Field], label: &Field) {
-    draft.require((1..=MAX_FIELDS).contains(&fields.len()), "fields", "a list of 1 to 1,000 fields");
-    let mut names = BTreeSet::from(["house", "time", "filled"]);
-    for field in fields.iter().chain([label]) {
-        if !names.insert(&field.name) {
-            draft.problem(Spot::Value(&["fields"]), format!("the name `{}` is taken", field.name), "");
-        }
-        draft.require(!field.invert || field.kind == FieldKind::Flag, "fields", "flags where they are inverted");
-    }
-    if let Some(leak) = fields.iter().find(|field| cell::is_named(field.source(), label.source())) {
-        draft.problem(
-            Spot::Value(&["fields"]),
-            format!("the field `{}` is the label", leak.name),
-            "it would give the answer away",
-        );
-    }
-}
-
 fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
-    let settings: Settings = draft.settings()?;
-    let step = settings.step.unwrap_or(Span::minutes(1));
-    draft.require((Span::seconds(1)..=Span::days(1)).contains(&step), "step", "between \"1s\" and \"1d\"");
-    draft.require(settings.hold.is_none_or(|hold| hold.per(step) <= MAX_HELD_STEPS), "hold", "at most 100,000 steps");
+    let (settings, shapes): (Settings, _) = (draft.take(&["data", "simulator"])?, Shapes::read(draft)?);
     draft.require(settings.simulator.is_sound(), "simulator", "1 to 250 houses over 1 to 3,660 days");
-    let zones = settings.timezones.values().map(|zone| ("timezones", zone));
-    for (key, zone) in zones.chain(settings.timezone.iter().map(|zone| ("timezone", zone))) {
-        draft.require(TimeZone::get(zone).is_ok(), key, "named as in \"Europe/Lisbon\"");
-    }
-
     let named = Dataset::stored().iter().find(|set| settings.data.as_deref() == Some(Path::new(set.name)));
     let written =
         settings.data.filter(|data| data != Path::new("simulated")).map(|data| draft.surroundings.folder.join(data));
@@ -155,55 +95,32 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     };
     let (dataset, houses) =
         found.map_err(|error| draft.problem(Spot::Value(&["data"]), error.to_string(), hint)).ok()?;
-    draft.require(houses.len() <= MAX_HOUSES, "data", "of at most 250 houses");
-    let names: Vec<_> = houses.iter().map(|(name, _)| name).collect();
-    for house in settings.timezones.keys() {
-        draft.among(Spot::Key(&["timezones", house]), "house", house, &names);
-    }
-    let usual = Shaping {
-        step,
-        hold: settings.hold.unwrap_or(dataset.hold()),
-        presence_hold: settings.presence_hold.unwrap_or(Span::minutes(10)),
-        timezone: settings.timezone.unwrap_or(dataset.zone.into()),
-        fields: settings.fields.unwrap_or_else(|| dataset.fields()),
-        label: Field { kind: FieldKind::Flag, ..settings.label.unwrap_or_else(|| dataset.label()) },
-    };
-    check_fields(draft, &usual.fields, &usual.label);
-
-    let member = |(name, data): (String, Origin)| {
-        let timezone = settings.timezones.get(&name).unwrap_or(&usual.timezone).clone();
-        let house = House { data, shaping: Shaping { timezone, ..usual.clone() } };
+    let shapings = shapes.of(draft, dataset, houses.iter().map(|(name, _)| name));
+    let member = |((name, data), shaping): ((String, Origin), Shaping)| {
+        let house = House { data, shaping };
         if let Origin::Files(files) = &house.data {
-            for error in files.iter().filter_map(|file| check_usable(file, &usual.columns(), &TimeZone::UTC).err()) {
+            for error in
+                files.iter().filter_map(|file| check_usable(file, &house.shaping.columns(), &TimeZone::UTC).err())
+            {
                 draft.problem(Spot::Value(&["data"]), error.to_string(), hint);
             }
         }
-        let rows = stream(dataset, &name, &house.shaping).rows();
-        let feed = Feed { settings: serde_json::json!(house), port: Port::new("readings", rows.clone()) };
+        let rows = Stream {
+            simulated: dataset == Dataset::simulated(),
+            credits: vec![dataset.credit.into()],
+            ..house.shaping.stream(&name)
+        }
+        .rows();
+        let feed = Feed { settings: serde_json::json!(house), port: Port::new("readings", rows.clone()), live: false };
         Member { name: Some(name), feed: Some(feed), ..Member::new(&house.shaping, [Port::new("rows", rows)]) }
     };
-    Some(houses.into_iter().take(MAX_HOUSES).map(member).collect())
-}
-
-fn stream(dataset: &Dataset, house: &str, shaping: &Shaping) -> Stream {
-    Stream {
-        step: shaping.step,
-        fields: shaping.fields.iter().map(|field| (field.name.clone(), field.kind)).collect(),
-        label: shaping.label.name.clone(),
-        houses: [(house.into(), shaping.timezone.clone())].into(),
-        simulated: dataset == Dataset::simulated(),
-        credits: vec![dataset.credit.into()],
-        features: Vec::new(),
-        horizon: Span::ZERO,
-        recipe: vec![(KIND.name.into(), serde_json::json!(shaping))],
-    }
+    Some(houses.into_iter().zip(shapings).map(member).collect())
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
     let house = Key::from(opening.node.member.as_deref().unwrap_or_default());
     if !opening.node.inputs.is_empty() {
-        let Shaping { hold, presence_hold, .. } = opening.settings()?;
-        return Ok(Operator::stage(Gateway::new(house, &opening.about("readings")?, hold, presence_hold)));
+        return Ok(Operator::stage(opening.settings::<Shaping>()?.gateway(house)));
     }
     let House { data, shaping } = opening.settings()?;
     let zone = TimeZone::get(&shaping.timezone).map_err(Error::failed)?;

@@ -7,12 +7,15 @@ mod layout;
 mod lines;
 mod mapping;
 mod replay;
+mod shaping;
 mod simulator;
 mod table;
 mod writer;
 
-pub use catalogue::{CATALOGUE, Dataset};
+pub use catalogue::{CATALOGUE, Dataset, ZIGBEE};
+pub use cell::{excerpt, time as read_time};
 pub use gateway::KIND as GATEWAY;
+pub use shaping::{Shapes, Shaping};
 pub use table::Table;
 pub use writer::TableWriter;
 

@@ -19,5 +19,5 @@ pub use output::{Effect, Output, Reject};
 pub use record::{Key, Record, Value};
 pub use schema::{Column, Schema, Type};
 pub use seed::Seed;
-pub use stage::{Operator, Source, Stage};
+pub use stage::{Listener, Operator, Source, Stage};
 pub use time::{Span, Time};

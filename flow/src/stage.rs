@@ -30,6 +30,11 @@ pub trait Stage: Send + 'static {
     /// From here on it must only give its readers what they need to go on without it.
     fn retire(&self, _state: &mut Self::State) {}
 
+    /// What is left of the state when an edit changes the stage's [basis](crate::plan::Member::basis).
+    fn renew(&self, _old: Self::State) -> Self::State {
+        Self::State::default()
+    }
+
     /// Counts for the progress display and the summary.
     fn figures(&self, _state: &Self::State) -> serde_json::Value {
         serde_json::Value::Null
@@ -52,7 +57,19 @@ pub trait Source: Send {
     fn seek(&mut self, position: &[u8]) -> Result<(), Error>;
 }
 
-/// A stage together with its state, or a source.
+/// A connector that brings in what cannot be read again. The runtime writes all that it gives to a journal.
+pub trait Listener: Send {
+    /// Starts to listen. `name` is the same at each start of one run, and `wake` asks for a poll.
+    fn start(&mut self, name: &str, wake: Box<dyn Fn() + Send>) -> Result<(), Error>;
+
+    /// Up to a batch of the records that have arrived, each with the time `now`.
+    fn poll(&mut self, now: Time) -> Vec<Record>;
+
+    /// Learns that all records so far are safe on disk.
+    fn acknowledge(&mut self);
+}
+
+/// A stage together with its state, a source or a listener.
 pub struct Operator(pub(crate) Running);
 
 impl Operator {
@@ -63,11 +80,17 @@ impl Operator {
     pub fn source(source: impl Source + 'static) -> Self {
         Self(Running::Source(Box::new(source)))
     }
+
+    pub fn listener(listener: impl Listener + 'static) -> Self {
+        Self(Running::Journal(Some(Box::new(listener))))
+    }
 }
 
 pub(crate) enum Running {
     Stage(Box<dyn Machine>),
     Source(Box<dyn Source>),
+    /// A live node. Without a listener, it notes when the records of its one input arrive.
+    Journal(Option<Box<dyn Listener>>),
 }
 
 /// [`Stage`] with its state type hidden.
@@ -76,6 +99,7 @@ pub(crate) trait Machine: Send {
     fn wants(&self) -> Option<usize>;
     fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error>;
     fn retire(&mut self);
+    fn renew(&mut self);
     fn figures(&self) -> serde_json::Value;
     fn save(&self) -> Result<Vec<u8>, Error>;
     fn restore(&mut self, state: &[u8]) -> Result<(), Error>;
@@ -96,6 +120,10 @@ impl<S: Stage> Machine for (S, S::State) {
 
     fn retire(&mut self) {
         self.0.retire(&mut self.1);
+    }
+
+    fn renew(&mut self) {
+        self.1 = self.0.renew(std::mem::take(&mut self.1));
     }
 
     fn figures(&self) -> serde_json::Value {

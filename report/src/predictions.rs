@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use datasets::TableWriter;
-use flow::{Column, Error, Key, Record, Schema, Span, Time, Type, Value};
+use flow::{Column, Error, Key, Record, Schema, Time, Type, Value};
 use stages::{Prediction, Served};
 use twox_hash::XxHash3_128;
 
@@ -59,8 +59,8 @@ pub struct House {
     waiting: VecDeque<Waiting>,
 }
 
+#[derive(Default)]
 pub struct Scorer {
-    pub horizon: Span,
     pub houses: BTreeMap<Key, House>,
     pub writer: Option<TableWriter>,
 }
@@ -70,15 +70,14 @@ impl House {
     fn settle(
         &mut self,
         key: &Key,
-        horizon: Span,
         now: Time,
         label: Option<bool>,
         writer: &mut Option<TableWriter>,
     ) -> Result<(), Error> {
         while let Some(Waiting { time, prediction, clock, present_now }) =
-            self.waiting.pop_front_if(|row| row.time + horizon <= now)
+            self.waiting.pop_front_if(|row| row.time + row.prediction.horizon <= now)
         {
-            let label = label.filter(|_| time + horizon == now);
+            let label = label.filter(|_| time + prediction.horizon == now);
             label.inspect(|label| self.clock.learn(prediction.minute_of_week, *label));
             let Some(served) = prediction.served else { continue };
             self.served_rows += 1;
@@ -105,14 +104,14 @@ impl Scorer {
         house.last_label = label.unwrap_or(house.last_label);
         let clock = house.clock.predict(time, prediction.minute_of_week);
         house.waiting.push_back(Waiting { time, prediction, clock, present_now: house.last_label });
-        house.settle(&record.key, self.horizon, time, label, &mut self.writer)
+        house.settle(&record.key, time, label, &mut self.writer)
     }
 
     /// Settles the rows whose label never came, and gives the digest.
     pub fn finish(&mut self) -> Result<String, Error> {
         let mut digest = XxHash3_128::new();
         for (key, house) in &mut self.houses {
-            house.settle(key, self.horizon, Time::END, None, &mut self.writer)?;
+            house.settle(key, Time::END, None, &mut self.writer)?;
             digest.write(key.as_str().as_bytes());
             digest.write(&house.digest.finish_128().to_le_bytes());
         }

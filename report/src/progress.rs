@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use flow::plan::Plan;
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use runtime::Measures;
 use runtime::supervisor::Watcher;
 
@@ -26,7 +26,12 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        let screen = MultiProgress::new();
+        // A live run has no end for a bar to approach.
+        let screen = MultiProgress::with_draw_target(if plan.is_live() {
+            ProgressDrawTarget::hidden()
+        } else {
+            ProgressDrawTarget::stderr()
+        });
         let style = ProgressStyle::with_template("{prefix:10} {bar:24} {percent:>3}%  ETA {eta:>3}  {wide_msg}")
             .expect("the template is sound");
         let bar = |name| screen.add(ProgressBar::new(LENGTH as u64).with_style(style.clone()).with_prefix(name));
@@ -42,7 +47,7 @@ impl Watcher for Progress<'_> {
         self.shown = Instant::now();
         let sources = || measures.standings.iter().filter(|standing| standing.taken.is_empty());
         let read = sources().filter_map(|source| source.read).sum::<f64>() / sources().count() as f64;
-        let rows: u64 = gateway_counts(self.plan, measures).map(|(_, counts)| counts.rows).sum();
+        let rows: u64 = gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum();
         let only = |kind| self.plan.of_kind(kind).next().map(|node| &measures.standings[node]);
         let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[0]);
         let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
@@ -58,7 +63,8 @@ impl Watcher for Progress<'_> {
         self.reading.set_message(format!("{} rows", grouped(rows)));
         self.predicting.set_position((done * LENGTH) as u64);
         if self.screen.is_hidden() {
-            self.event(&format!("{:3.0}% after {:.0} s: {message}", 100.0 * done, measures.seconds));
+            let share = if self.plan.is_live() { "live".into() } else { format!("{:3.0}%", 100.0 * done) };
+            self.event(&format!("{share} after {:.0} s: {message}", measures.seconds));
         }
         self.predicting.set_message(message);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::io::{BufRead, BufReader};
 
 use runtime::{Error, RunFolder};
 use serde::Serialize;
@@ -39,19 +39,16 @@ pub struct Rounds {
 
 impl Rounds {
     pub fn read(run: &RunFolder) -> Result<Self, Error> {
-        let (path, mut rounds, mut line) = (run.files.path(ROUNDS), Self::default(), Vec::new());
-        let mut file = match File::open(&path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(rounds),
-            file => BufReader::new(file.map_err(|cause| Error::file(&path, cause))?),
-        };
-        // A last line without its end is still being written.
-        while file.read_until(b'\n', &mut line).map_err(|cause| Error::file(&path, cause))? > 0 && line.ends_with(b"\n")
-        {
-            rounds.add(
-                serde_json::from_slice(&line)
-                    .map_err(|cause| Error::Content { path: path.clone(), cause: cause.into() })?,
-            );
-            line.clear();
+        let (mut rounds, mut line) = (Self::default(), Vec::new());
+        for path in run.parts(ROUNDS.as_ref())? {
+            let unreadable = |cause| Error::file(&path, cause);
+            let mut file = BufReader::new(File::open(&path).map_err(unreadable)?);
+            // A last line without its end is still being written.
+            while file.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.ends_with(b"\n") {
+                let damaged = |cause: serde_json::Error| Error::Content { path: path.clone(), cause: cause.into() };
+                rounds.add(serde_json::from_slice(&line).map_err(damaged)?);
+                line.clear();
+            }
         }
         Ok(rounds)
     }

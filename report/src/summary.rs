@@ -121,14 +121,12 @@ fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkM
 }
 
 /// What each house's gateway has sent.
-pub(crate) fn gateway_counts<'a>(plan: &'a Plan, measures: &'a Measures) -> impl Iterator<Item = (&'a str, Counts)> {
-    let gateways = plan.of_kind(datasets::GATEWAY.name).filter(|node| !plan.nodes[*node].inputs.is_empty());
-    gateways.filter_map(|node| {
-        Some((
-            plan.nodes[node].member.as_deref()?,
-            Counts::deserialize(&measures.standings[node].figures).unwrap_or_default(),
-        ))
-    })
+pub(crate) fn gateway_counts(plan: &Plan, measures: &Measures) -> BTreeMap<String, Counts> {
+    let mut houses = BTreeMap::new();
+    for node in plan.of_kind(datasets::GATEWAY.name).filter(|node| !plan.nodes[*node].inputs.is_empty()) {
+        houses.extend(BTreeMap::deserialize(&measures.standings[node].figures).unwrap_or_default());
+    }
+    houses
 }
 
 impl Summary {
@@ -144,7 +142,7 @@ impl Summary {
         credits.dedup();
         let horizon = streams.iter().map(|stream| stream.horizon).max().filter(|horizon| *horizon > Span::ZERO);
 
-        let mut scorer = Scorer { horizon: horizon.unwrap_or_default(), houses: BTreeMap::new(), writer: None };
+        let mut scorer = Scorer::default();
         if let Some(outlet) = plan.outlets().find(|outlet| plan.outlet(*outlet).kept) {
             let create =
                 || TableWriter::create(&run.files.path("predictions.parquet"), &prediction_columns(), &credits);
@@ -155,8 +153,8 @@ impl Summary {
 
         let (mut houses, mut all_counts, mut all) = (BTreeMap::new(), Counts::default(), Tallies::default());
         for (name, counts) in gateway_counts(plan, &measures) {
-            let scored = scorer.houses.remove(name).unwrap_or_default();
-            let own = rounds.latest.get(&Some(name.into())).filter(|own| !own.shared);
+            let scored = scorer.houses.remove(name.as_str()).unwrap_or_default();
+            let own = rounds.latest.get(&Some(name.clone())).filter(|own| !own.shared);
             let latest = own.or(rounds.latest.get(&None)).filter(|_| scored.served_rows > 0);
             let status = match counts {
                 Counts { labelled_rows: 0, .. } => "no labels",
@@ -170,8 +168,7 @@ impl Summary {
             all.same_as_now.merge(&scored.tallies.same_as_now);
             let (model, shared) = (latest.and_then(|latest| latest.model.clone()), latest.is_some() && own.is_none());
             let result = judge(&scored.tallies, latest.as_slice(), horizon);
-            houses
-                .insert(name.into(), House { status, counts, served_rows: scored.served_rows, model, shared, result });
+            houses.insert(name, House { status, counts, served_rows: scored.served_rows, model, shared, result });
         }
         let result = judge(&all, &rounds.latest.values().collect::<Vec<_>>(), horizon);
 

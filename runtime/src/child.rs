@@ -1,7 +1,7 @@
 //! A process that the supervisor started. It reads orders from standard input and writes reports to
 //! standard output, one JSON line each, and stops when its input closes, as it does if the supervisor dies.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::disk::lock;
 use crate::links::Links;
 use crate::transport::{self, End, Meter, Network};
-use crate::worker::{Room, Worker, process_folder};
+use crate::worker::{Room, Worker};
 use crate::{Error, RunFolder};
 
 /// The argument with which the supervisor starts its own program again.
@@ -152,13 +152,6 @@ fn own_usage() -> Option<(f64, u64)> {
     Some((cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9, peak << 10))
 }
 
-/// Waits for an earlier process with the same job to end, which it may not have if its supervisor was killed.
-fn take_over(run: &RunFolder, process: &str) -> Result<File, Error> {
-    let path = run.files.path(process_folder(process));
-    let claim = fs::create_dir_all(&path).and_then(|()| File::open(&path));
-    claim.and_then(|claim| claim.lock().map(|()| claim)).map_err(|cause| Error::file(&path, cause))
-}
-
 #[derive(Default)]
 struct Control {
     stop: AtomicBool,
@@ -200,7 +193,7 @@ fn work(
     let listener = control.clone();
     thread::spawn(move || listener.obey());
     let run = RunFolder::open(folder)?;
-    let _claim = take_over(&run, process)?;
+    let _claim = run.take_over(process)?;
     let mut worker = Worker::open(&run.plan, registry, process, run.files.clone(), Room::default())?;
     if duty == Duty::Retired {
         worker.dataflow.retire();
@@ -215,6 +208,7 @@ fn work(
     let (wire, meter) =
         network.join(&ends, Arc::new(move |link, frame| receiver.deliver(link, frame, epoch.elapsed())))?;
     links.connect(wire);
+    worker.listen(&run.name()?)?;
 
     let accountant = Arc::new(Mutex::new(Accountant { links: links.clone(), meter, cpu_seconds: 0.0 }));
     let timer_accountant = accountant.clone();
@@ -246,7 +240,8 @@ fn drive(worker: &mut Worker, control: &Control, epoch: Instant, paced: bool, du
         if paced {
             worker.dataflow.until = control.until();
         }
-        let moved = !stop && worker.turn(epoch.elapsed(), || duty != Duty::Careful && began.elapsed() < GATHERING)?;
+        let moved = !stop
+            && worker.turn(epoch.elapsed(), crate::clock(), || duty != Duty::Careful && began.elapsed() < GATHERING)?;
         if !moved || worker.has_batch() || flushed.elapsed() >= GATHERING {
             worker.flush()?;
             flushed = Instant::now();
@@ -258,7 +253,8 @@ fn drive(worker: &mut Worker, control: &Control, epoch: Instant, paced: bool, du
 
         let has_ended = !progress.done && worker.dataflow.has_ended();
         let is_due = at_risk >= WORK_AT_RISK.max(10 * checkpoint_cost) || checkpointed.elapsed() >= LONGEST_WAIT;
-        if has_ended || (!at_risk.is_zero() && (is_due || stop || duty == Duty::Careful)) {
+        let is_wanted = is_due || stop || duty == Duty::Careful;
+        if has_ended || (is_wanted && handled(worker) != progress.checkpointed) {
             let began = Instant::now();
             worker.checkpoint()?;
             (at_risk, checkpoint_cost, checkpointed) = (Duration::ZERO, began.elapsed(), Instant::now());

@@ -85,6 +85,11 @@ impl Files {
         Self { disk, root: root.into(), unsynced: Arc::default() }
     }
 
+    /// The same folder, for changes that are synced apart from these.
+    pub(crate) fn apart(&self) -> Self {
+        Self::new(self.disk.clone(), &self.root)
+    }
+
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.root.join(path)
     }

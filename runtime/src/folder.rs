@@ -6,14 +6,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use flow::plan::{OutletId, Plan};
+use flow::plan::{OutletId, Plan, Registry};
 use flow::{Record, batch};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Files, RealDisk, UNFINISHED};
-use crate::worker::{REJECTS, STATE, log_folder, process_folder};
-use crate::{Error, Measures, log};
+use crate::layout::{self, STATE};
+use crate::{Error, Measures, edit, effects, log};
 
 const PLAN: &str = "plan.json";
 const MEASURES: &str = "measures.json";
@@ -56,6 +56,9 @@ fn difference(old: &Plan, new: &Plan) -> Option<String> {
     if old.seed != new.seed {
         return Some(format!("its seed was {}", old.seed));
     }
+    if old.retention != new.retention {
+        return Some("only one of them is live, or its retention was another".into());
+    }
     if let Some(name) = only_in(new, old) {
         return Some(format!("it had no `{name}`"));
     }
@@ -71,8 +74,9 @@ fn difference(old: &Plan, new: &Plan) -> Option<String> {
 }
 
 impl RunFolder {
-    /// Takes a folder for this plan: an empty one, or one in which the same plan stopped early.
-    pub fn claim(path: &Path, plan: Plan) -> Result<Self, Error> {
+    /// Takes a folder for this plan: an empty one, or one in which the same plan stopped early. If both plans are
+    /// live, they may differ, and the user is told what that means.
+    pub fn claim(path: &Path, mut plan: Plan, registry: &Registry, tell: impl Fn(String)) -> Result<Self, Error> {
         let refuse = |reason: String| Err(Error::Refused(format!("{} {reason}", path.display())));
         if path.is_file() {
             return refuse("is a file; give --out a folder".into());
@@ -85,19 +89,60 @@ impl RunFolder {
         }
         let files = Files::new(Arc::new(RealDisk), path);
         let names = files.list("".as_ref())?;
-        match read_json(&files, PLAN)?.map(|stored| difference(&stored, &plan)) {
+        let stored: Option<Plan> = read_json(&files, PLAN)?;
+        plan.edition = stored.as_ref().map_or(0, |stored| stored.edition);
+        match stored.map(|stored| (difference(&stored, &plan), stored)) {
             _ if names.iter().any(|name| name == FINISHED) => {
                 return refuse("holds a finished run, which is never overwritten; choose another --out".into());
             }
-            Some(Some(how)) => return refuse(format!("holds a run of a different plan: {how}; choose another --out")),
-            Some(None) => {}
-            None if names.iter().all(|name| *name == format!("{PLAN}.{UNFINISHED}")) => {
+            Some((None, _)) => {}
+            Some((Some(_), old)) if old.is_live() && plan.is_live() => {
+                let old = Self { files: files.clone(), plan: old, _claim: None };
+                let _turns: Vec<_> =
+                    old.plan.processes().into_iter().map(|process| old.take_over(process)).collect::<Result<_, _>>()?;
+                old.remove_other_editions()?;
+                plan.edition += 1;
+                edit::carry(&old.plan, &plan, registry, &files, crate::clock())?;
                 write_json(&files, PLAN, &plan)?;
-                files.sync()?;
+                tell(format!("The pipeline has been edited.\n  {}", edit::describe(&old.plan, &plan).join("\n  ")));
+            }
+            Some((Some(how), _)) => {
+                return refuse(format!("holds a run of a different plan: {how}; choose another --out"));
+            }
+            None if names.iter().all(|name| *name == format!("{PLAN}.{UNFINISHED}")) => {
+                write_json(&files, PLAN, &plan)?
             }
             None => return refuse("already holds other files; give --out a new or empty folder".into()),
         }
-        Ok(Self { files, plan, _claim: Some(claim) })
+        files.adopt(PLAN.as_ref())?;
+        let run = Self { files, plan, _claim: Some(claim) };
+        run.remove_other_editions().map(|()| run)
+    }
+
+    fn remove_other_editions(&self) -> Result<(), Error> {
+        let editions = self.files.list(STATE.as_ref())?.into_iter().filter_map(|name| name.parse().ok());
+        let mut others = editions
+            .filter(|edition| *edition != self.plan.edition)
+            .map(|edition| self.files.path(layout::edition(edition)));
+        others.try_for_each(|path| fs::remove_dir_all(&path).map_err(|cause| Error::file(&path, cause)))
+    }
+
+    /// Waits for an earlier process with this job to end, which it may not have if its supervisor was killed.
+    pub(crate) fn take_over(&self, process: &str) -> Result<File, Error> {
+        let path = self.files.path(layout::process(&self.plan, process));
+        let claim = fs::create_dir_all(&path).and_then(|()| File::open(&path));
+        claim.and_then(|claim| claim.lock().map(|()| claim)).map_err(|cause| Error::file(&path, cause))
+    }
+
+    /// What outside systems know this run by, from one start to the next.
+    pub(crate) fn name(&self) -> Result<String, Error> {
+        let path = Path::new(STATE).join("name");
+        if let Some(name) = self.files.read(&path)? {
+            return Ok(String::from_utf8_lossy(&name).into());
+        }
+        let name = crate::transport::random_name()?[..16].to_owned();
+        self.files.replace(&path, name.as_bytes())?;
+        self.files.sync().map(|()| name)
     }
 
     /// Opens a run that is going, has stopped or has finished.
@@ -123,7 +168,9 @@ impl RunFolder {
     }
 
     pub fn measures(&self) -> Result<Measures, Error> {
-        let measures = read_json(&self.files, MEASURES)?.unwrap_or_else(|| Measures::new(&self.plan));
+        let measures =
+            read_json(&self.files, MEASURES)?.filter(|measures: &Measures| measures.edition == self.plan.edition);
+        let measures = measures.unwrap_or_else(|| Measures::new(&self.plan));
         let shape = |measures: &Measures| {
             let ports = measures.standings.iter().map(|standing| (standing.taken.len(), standing.sent.len()));
             (measures.links.len(), ports.collect::<Vec<_>>())
@@ -152,16 +199,24 @@ impl RunFolder {
     /// Hands over the records that a kept outlet has sent so far.
     pub fn results(&self, outlet: OutletId, take: impl FnMut(Vec<Record>) -> Result<(), Error>) -> Result<(), Error> {
         let schema = &self.plan.outlet(outlet).schema;
-        log::read(&self.files, &log_folder(&self.plan, outlet), |entry| batch::decode(&entry.bytes, schema), take)
+        let (folder, expires) = (layout::log(&self.plan, outlet), self.plan.retention.is_some());
+        log::read(&self.files, &folder, expires, |entry| batch::decode(&entry.bytes, schema), take)
     }
 
-    /// Joins the processes' rejects into one file, if there are any.
+    /// The parts of a file that a stage appends to, oldest first.
+    pub fn parts(&self, path: &Path) -> Result<Vec<PathBuf>, Error> {
+        Ok(effects::parts(&self.files, path)?.into_iter().map(|(_, part)| self.files.path(part)).collect())
+    }
+
+    /// Joins the stages' rejects into one file, if there are any.
     pub fn gather_rejects(&self) -> Result<(), Error> {
-        let parts = self.plan.processes().into_iter().map(|process| process_folder(process).join(REJECTS));
-        let parts: Vec<_> = parts.filter_map(|part| File::open(self.files.path(part)).ok()).collect();
-        let path = self.files.path(REJECTS);
+        let mut parts = Vec::new();
+        for node in &self.plan.nodes {
+            parts.extend(self.parts(&layout::rejects(&node.name))?);
+        }
+        let path = self.files.path("rejects.jsonl");
         let join = |mut whole: File| {
-            parts.iter().try_for_each(|mut part| std::io::copy(&mut part, &mut whole).map(drop))?;
+            parts.iter().try_for_each(|part| std::io::copy(&mut File::open(part)?, &mut whole).map(drop))?;
             whole.sync_all()
         };
         if parts.is_empty() {

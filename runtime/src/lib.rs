@@ -3,8 +3,12 @@
 
 pub mod child;
 pub mod disk;
+pub mod edit;
+mod effects;
 mod error;
 mod folder;
+mod journal;
+mod layout;
 pub mod links;
 pub mod log;
 mod measures;
@@ -15,3 +19,8 @@ pub mod worker;
 pub use error::Error;
 pub use folder::RunFolder;
 pub use measures::{LinkMeasures, Measures, ProcessMeasures};
+
+/// The date and time, which only live plans depend on.
+fn clock() -> flow::Time {
+    flow::Time(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64)
+}

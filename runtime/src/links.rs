@@ -129,6 +129,12 @@ impl Links {
         readers.map(|outbound| ends.logs[log].bytes_from(outbound.sender.received())).max().unwrap_or(0)
     }
 
+    /// Whether every consumer has received all that was logged.
+    pub(crate) fn is_drained(&self) -> bool {
+        let ends = lock(&self.ends);
+        ends.outbound.values().all(|outbound| ends.logs[outbound.log].bytes_from(outbound.sender.received()) == 0)
+    }
+
     /// What a checkpoint taken now should cover of each log.
     pub(crate) fn extents(&self) -> Vec<Extent> {
         let ends = lock(&self.ends);

@@ -37,8 +37,8 @@ struct Place {
 pub(crate) struct Log {
     files: Files,
     folder: PathBuf,
-    /// Whether segments stay after every consumer is done with them.
-    kept: bool,
+    /// How many segments stay, though no consumer needs them.
+    kept: u64,
     segment_bytes: u64,
     extent: Extent,
     places: VecDeque<Place>,
@@ -74,16 +74,19 @@ pub fn entries(mut bytes: &[u8], mut next: u64) -> impl Iterator<Item = Result<(
 }
 
 /// Reads a whole log without changing it, perhaps while it is being written. A torn tail ends it.
+/// Only a log that `expires` may lack segments.
 pub(crate) fn read<T>(
     files: &Files,
     folder: &Path,
+    expires: bool,
     decode: impl Fn(Entry) -> Result<T, flow::Error>,
     mut take: impl FnMut(T) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let (segments, mut next) = (segments(files, folder)?, 0);
     for segment in &segments {
         let path = segment_path(folder, *segment);
-        for entry in entries(&files.read(&path)?.unwrap_or_default(), next) {
+        let first = if expires { *segment } else { next };
+        for entry in entries(&files.read(&path)?.unwrap_or_default(), first) {
             if matches!(entry, Err(flow::Error::Truncated)) && segments.last() == Some(segment) {
                 break;
             }
@@ -97,7 +100,7 @@ pub(crate) fn read<T>(
 
 impl Log {
     /// Opens a log as a checkpoint left it. Whatever came later, torn or whole, is made again by its stage.
-    pub fn open(files: &Files, folder: PathBuf, kept: bool, segment_bytes: u64, extent: Extent) -> Result<Self, Error> {
+    pub fn open(files: &Files, folder: PathBuf, kept: u64, segment_bytes: u64, extent: Extent) -> Result<Self, Error> {
         let (files, places, watermark) = (files.clone(), VecDeque::new(), Time::START);
         let mut log = Self { files, folder, kept, segment_bytes, extent, places, bytes: 0, watermark };
         log.trim(extent.start)?;
@@ -121,6 +124,36 @@ impl Log {
             return Err(log.files.damaged(&log.path(extent.last_segment), flow::Error::Truncated));
         }
         Ok(log)
+    }
+
+    /// Opens a log that was synced after each entry, with all that it holds from record `needed` on.
+    pub fn recover(files: &Files, folder: PathBuf, segment_bytes: u64, needed: u64) -> Result<Self, Error> {
+        let stored = segments(files, &folder)?;
+        let (start, last_segment) =
+            (stored.iter().rfind(|first| **first <= needed), stored.last().copied().unwrap_or(0));
+        let mut extent =
+            Extent { start: start.copied().unwrap_or(0), last_segment, last_length: 0, head: last_segment };
+        let path = segment_path(&folder, last_segment);
+        let bytes = files.read(&path)?.unwrap_or_default();
+        for entry in entries(&bytes, last_segment) {
+            let is_entry = |at: usize| FORMAT.open::<Entry>(&bytes[at..]).is_ok();
+            match entry {
+                Ok((entry, length)) => (extent.head, extent.last_length) = (entry.end(), extent.last_length + length),
+                // Only the last entry can be torn, and it was never acknowledged.
+                Err(cause)
+                    if matches!(cause, flow::Error::Newer { .. })
+                        || (extent.last_length as usize..bytes.len()).any(is_entry) =>
+                {
+                    return Err(files.damaged(&path, cause));
+                }
+                Err(_) => {}
+            }
+        }
+        if extent.head < needed {
+            return Err(files.damaged(&path, flow::Error::Truncated));
+        }
+        let log = Self::open(files, folder, 0, segment_bytes, extent)?;
+        files.adopt(&path).map(|()| log)
     }
 
     fn path(&self, segment: u64) -> PathBuf {
@@ -169,8 +202,9 @@ impl Log {
     pub fn trim(&mut self, start: u64) -> Result<(), Error> {
         self.extent.start = start;
         while self.places.pop_front_if(|place| place.segment < start).is_some() {}
-        let stored = if self.kept { Vec::new() } else { segments(&self.files, &self.folder)? };
-        stored.into_iter().filter(|segment| *segment < start).try_for_each(|old| self.files.remove(&self.path(old)))
+        let stored = segments(&self.files, &self.folder)?;
+        let expired = stored.iter().take((stored.len() as u64).saturating_sub(self.kept) as usize);
+        expired.filter(|segment| **segment < start).try_for_each(|old| self.files.remove(&self.path(*old)))
     }
 }
 
@@ -202,7 +236,7 @@ mod tests {
     /// A log of ten entries of two records, three entries to a segment.
     fn filled(root: &Path) -> (Files, Log) {
         let files = Files::new(Arc::new(RealDisk), root);
-        let mut log = Log::open(&files, "log".into(), false, 300, Extent::default()).unwrap();
+        let mut log = Log::open(&files, "log".into(), 0, 300, Extent::default()).unwrap();
         (0..10).for_each(|entry| log.append(2, vec![entry; 100]).unwrap());
         (files, log)
     }
@@ -228,10 +262,10 @@ mod tests {
             seen = entry.end();
             Ok(())
         };
-        read(&files, Path::new("log"), Ok, note).unwrap();
+        read(&files, Path::new("log"), false, Ok, note).unwrap();
         assert_eq!(seen, 20);
 
-        let mut log = Log::open(&files, "log".into(), false, 300, extent).unwrap();
+        let mut log = Log::open(&files, "log".into(), 0, 300, extent).unwrap();
         log.append(1, vec![7]).unwrap();
         assert_eq!(log.entry(20).unwrap().bytes, [7]);
     }
@@ -250,8 +284,8 @@ mod tests {
             let root = tempfile::tempdir().unwrap();
             let (files, log) = filled(root.path());
             damage(&files.path(log.path(6)));
-            let opened = Log::open(&files, "log".into(), false, 300, log.extent(0)).map(drop);
-            for error in [opened, read(&files, Path::new("log"), Ok, |_| Ok(()))].map(Result::unwrap_err) {
+            let opened = Log::open(&files, "log".into(), 0, 300, log.extent(0)).map(drop);
+            for error in [opened, read(&files, Path::new("log"), false, Ok, |_| Ok(()))].map(Result::unwrap_err) {
                 assert!(error.to_string().contains(expected), "{error}");
             }
         }

@@ -55,6 +55,8 @@ pub struct ProcessMeasures {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Measures {
+    /// That of the plan. Measuring starts again after an edit.
+    pub edition: u32,
     pub transport: String,
     pub seconds: f64,
     /// Whether every stage reached the end of its input.
@@ -75,7 +77,12 @@ impl Measures {
             ..Standing::default()
         };
         let standings = plan.nodes.iter().enumerate().map(standing).collect();
-        Self { standings, links: vec![LinkMeasures::default(); plan.links().len()], ..Self::default() }
+        Self {
+            edition: plan.edition,
+            standings,
+            links: vec![LinkMeasures::default(); plan.links().len()],
+            ..Self::default()
+        }
     }
 
     /// The records that were sent and have not been taken. Once the run is complete, they were lost.

@@ -1,6 +1,7 @@
 //! Starts a plan's processes, restarts those that die, and stops them all.
 
 use std::io::{BufRead, BufReader, Write};
+use std::ops::RangeInclusive;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -23,7 +24,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(800);
 const SETTLED: Duration = Duration::from_secs(2);
 const STOP_LIMIT: Duration = Duration::from_millis(1500);
 const HEARTBEAT: Duration = Duration::from_millis(25);
-const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// Measures are saved less often as a run gets older, which spares the disk.
+const SAVE_INTERVAL: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(900);
 /// No stage can have this name.
 const BROKER: &str = "(broker)";
 
@@ -79,6 +81,8 @@ pub fn supervise(
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, interrupted.clone()).map_err(Error::failed)?;
     }
+    // Made here, before several processes ask for it at once.
+    run.name()?;
     let reservation = transport.reserve(run.plan.links().len(), run.new_secret()?)?;
     let post = |name: &str| Post {
         name: name.into(),
@@ -139,7 +143,9 @@ impl Supervisor<'_> {
             }
             self.set_pace()?;
             self.watcher.progress(&self.measures);
-            if self.unsaved && saved.elapsed() >= SAVE_INTERVAL {
+            if self.unsaved
+                && saved.elapsed() >= (began.elapsed() / 20).clamp(*SAVE_INTERVAL.start(), *SAVE_INTERVAL.end())
+            {
                 self.run.save(&self.measures)?;
                 (self.unsaved, saved) = (false, Instant::now());
             }
@@ -183,9 +189,9 @@ impl Supervisor<'_> {
             Report::Progress(progress) => {
                 process.rejected = progress.rejected;
                 for standing in &progress.standings {
-                    self.measures.standings[standing.node] = standing.clone();
+                    let old = std::mem::replace(&mut self.measures.standings[standing.node], standing.clone());
+                    self.unsaved |= (old.taken, old.figures) != (standing.taken.clone(), standing.figures.clone());
                 }
-                self.unsaved |= post.progress.as_ref().is_none_or(|old| old.checkpointed != progress.checkpointed);
                 post.progress = Some(progress);
             }
             Report::Usage { traffic, wire_bytes, cpu_seconds, peak_memory_bytes } => {

@@ -10,17 +10,17 @@ use flow::dataflow::{Dataflow, Snapshot};
 use flow::format::Format;
 use flow::link::{Delivery, Receiver, Sender};
 use flow::plan::{Link, OutletId, Plan, Registry};
-use flow::{Effect, Key, batch};
+use flow::{Time, batch};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::disk::Files;
+use crate::effects::Written;
+use crate::journal::Journal;
 use crate::links::{Links, Outbound};
 use crate::log::{Extent, Log};
+use crate::{Error, layout};
 
 pub const FORMAT: Format = Format { name: "checkpoint", magic: *b"MICP", version: 1 };
-pub(crate) const STATE: &str = "state";
-pub(crate) const REJECTS: &str = "rejects.jsonl";
 
 /// How much a process keeps on disk for its consumers.
 #[derive(Clone, Copy, Debug)]
@@ -37,52 +37,49 @@ impl Default for Room {
     }
 }
 
-/// What a process has done to the run's folder.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Written {
-    /// The length of each file that it appends to.
-    lengths: BTreeMap<PathBuf, u64>,
-    rejected: u64,
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// By node of the group.
+    pub(crate) snapshots: Vec<Snapshot>,
+    pub(crate) written: Vec<Written>,
+    /// By exit.
+    pub(crate) extents: Vec<Extent>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Checkpoint {
-    snapshots: Vec<Snapshot>,
-    extents: Vec<Extent>,
-    written: Written,
+impl Checkpoint {
+    pub(crate) fn store(&self, files: &Files, path: &Path) -> Result<(), Error> {
+        files.replace(path, &FORMAT.seal(self)?)?;
+        files.sync()
+    }
 }
 
 pub struct Worker<'a> {
     plan: &'a Plan,
     files: Files,
-    folder: PathBuf,
+    checkpoint: PathBuf,
     room: Room,
     pub dataflow: Dataflow,
     pub links: Arc<Links>,
     inbound: Vec<(usize, Link)>,
-    written: Written,
+    journals: Vec<Journal<'a>>,
+    written: BTreeMap<usize, Written>,
 }
 
-pub(crate) fn process_folder(process: &str) -> PathBuf {
-    Path::new(STATE).join(Key::from(process).file_name())
-}
-
-pub(crate) fn log_folder(plan: &Plan, outlet: OutletId) -> PathBuf {
-    let node = &plan.nodes[outlet.node];
-    let name = Key::from(format!("{}.{}", node.name, outlet.outlet).as_str()).file_name();
-    if plan.outlet(outlet).kept { Path::new("results").join(name) } else { process_folder(&node.process).join(name) }
+/// The outlets that a process logs.
+pub(crate) fn exits(plan: &Plan, process: &str) -> Vec<OutletId> {
+    let links = plan.links();
+    let leaves = |outlet: &OutletId| plan.outlet(*outlet).kept || links.iter().any(|link| link.from == *outlet);
+    plan.outlets().filter(|outlet| plan.nodes[outlet.node].process == process).filter(leaves).collect()
 }
 
 impl<'a> Worker<'a> {
     /// Opens a process's stages and logs as its last checkpoint left them.
     pub fn open(plan: &'a Plan, registry: &Registry, process: &str, files: Files, room: Room) -> Result<Self, Error> {
-        let (group, links, folder) = (plan.group(process), plan.links(), process_folder(process));
-        let leaves = |outlet: &OutletId| plan.outlet(*outlet).kept || links.iter().any(|link| link.from == *outlet);
-        let exits: Vec<_> = plan.outlets().filter(|outlet| group.contains(&outlet.node)).filter(leaves).collect();
+        let (group, links, exits) = (plan.group(process), plan.links(), exits(plan, process));
         let mut dataflow = Dataflow::open(plan, registry, &group, &exits)?;
 
-        let (mut extents, mut written) = (vec![Extent::default(); exits.len()], Written::default());
-        let path = folder.join("checkpoint");
+        let (mut extents, mut written) = (vec![Extent::default(); exits.len()], vec![Written::default(); group.len()]);
+        let path = layout::checkpoint(plan, process);
         if let Some(bytes) = files.read(&path)? {
             let restore = |checkpoint: Checkpoint| {
                 dataflow.restore(checkpoint.snapshots)?;
@@ -92,11 +89,16 @@ impl<'a> Worker<'a> {
         }
         // A process that was killed may not have synced this checkpoint, and producers are about to rely on it.
         files.adopt(&path)?;
-        written.lengths.iter().try_for_each(|(path, length)| files.cut_back(path, *length))?;
+        written.iter().try_for_each(|written| written.cut_back(&files))?;
         let open = |(exit, extent): (&OutletId, Extent)| {
-            Log::open(&files, log_folder(plan, *exit), plan.outlet(*exit).kept, room.segment, extent)
+            let kept = if plan.outlet(*exit).kept { plan.retention.unwrap_or(u64::MAX) } else { 0 };
+            let segment = plan.retention.map_or(room.segment, |retention| room.segment.min(retention / 8));
+            Log::open(&files, layout::log(plan, *exit), kept / segment, segment, extent)
         };
         let logs: Vec<Log> = exits.iter().zip(extents).map(open).collect::<Result<_, _>>()?;
+        let live = group.iter().filter(|node| plan.nodes[**node].live);
+        let journals =
+            live.map(|node| Journal::open(plan, *node, &files, room.segment, &dataflow)).collect::<Result<_, _>>()?;
 
         let (mut senders, mut receivers, mut inbound) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for (at, link) in links.into_iter().enumerate() {
@@ -109,16 +111,29 @@ impl<'a> Worker<'a> {
             }
         }
         let links = Arc::new(Links::new(logs, senders, receivers));
-        Ok(Self { plan, files, folder, room, dataflow, links, inbound, written })
+        let written = group.into_iter().zip(written).collect();
+        Ok(Self { plan, files, checkpoint: path, room, dataflow, links, inbound, journals, written })
     }
 
     pub fn rejected(&self) -> u64 {
-        self.written.rejected
+        self.written.values().map(|written| written.rejected).sum()
     }
 
-    /// Takes in what has arrived and gives each stage a turn, which `more` may cut short.
-    /// Returns whether anything moved.
-    pub fn turn(&mut self, now: Duration, more: impl FnMut() -> bool) -> Result<bool, Error> {
+    /// Starts the process's listeners. `name` is the run's own.
+    pub fn listen(&mut self, name: &str) -> Result<(), Error> {
+        for journal in &self.journals {
+            let links = self.links.clone();
+            self.dataflow
+                .listener(journal.node)
+                .map(|listener| listener.start(name, Box::new(move || links.wake())))
+                .transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Takes in what has arrived and gives each stage a turn, which `more` may cut short. `now` counts from any
+    /// start, and `clock` is the date and time. Returns whether anything moved.
+    pub fn turn(&mut self, now: Duration, clock: Time, more: impl FnMut() -> bool) -> Result<bool, Error> {
         self.links.check()?;
         let mut moved = false;
         for (at, link) in &self.inbound {
@@ -135,6 +150,9 @@ impl<'a> Worker<'a> {
         for (log, exit) in self.dataflow.exits.iter_mut().enumerate() {
             exit.full = self.links.backlog(log) >= self.room.backlog;
         }
+        for journal in &mut self.journals {
+            moved |= journal.turn(&mut self.dataflow, clock)?;
+        }
         Ok(self.dataflow.step(more)? || moved)
     }
 
@@ -146,18 +164,12 @@ impl<'a> Worker<'a> {
     /// Carries out the stages' effects, and logs their records. They are sent at the links' next tick.
     pub fn flush(&mut self) -> Result<(), Error> {
         for (node, effect) in std::mem::take(&mut self.dataflow.effects) {
-            match effect {
-                Effect::Reject(reject) => {
-                    self.written.rejected += 1;
-                    let stage = &self.plan.nodes[node].name;
-                    let (origin, reason, text) = (reject.origin, reject.reason, reject.text);
-                    let line = serde_json::json!({ "stage": stage, "origin": origin, "reason": reason, "text": text });
-                    self.append(self.folder.join(REJECTS), format!("{line}\n").as_bytes())?;
-                }
-                Effect::Append(path, bytes) => self.append(path, &bytes)?,
-                Effect::Store(path, bytes) => self.files.replace(&path, &bytes)?,
-                Effect::Remove(path) => self.files.remove(&path)?,
-            }
+            self.written.entry(node).or_default().apply(
+                &self.files,
+                &self.plan.nodes[node].name,
+                effect,
+                self.plan.retention,
+            )?;
         }
         for log in 0..self.dataflow.exits.len() {
             let exit = &mut self.dataflow.exits[log];
@@ -169,28 +181,17 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    fn append(&mut self, path: PathBuf, bytes: &[u8]) -> Result<(), Error> {
-        if !self.written.lengths.contains_key(&path) {
-            // An attempt that reached no checkpoint may have started the file.
-            self.files.remove(&path)?;
-        }
-        self.files.append(&path, bytes)?;
-        *self.written.lengths.entry(path).or_default() += bytes.len() as u64;
-        Ok(())
-    }
-
     /// Syncs all that was written, then records the state, and only then lets anything be forgotten.
-    pub fn checkpoint(&mut self) -> Result<(), Error> {
+    pub fn checkpoint(&mut self) -> Result<Checkpoint, Error> {
         self.flush()?;
         self.files.sync()?;
-        let checkpoint = Checkpoint {
-            snapshots: self.dataflow.save()?,
-            extents: self.links.extents(),
-            written: self.written.clone(),
-        };
-        self.files.replace(&self.folder.join("checkpoint"), &FORMAT.seal(&checkpoint)?)?;
-        self.files.sync()?;
+        let written = self.written.values().cloned().collect();
+        let checkpoint = Checkpoint { snapshots: self.dataflow.save()?, extents: self.links.extents(), written };
+        checkpoint.store(&self.files, &self.checkpoint)?;
         let arrived = self.inbound.iter().map(|(at, link)| (*at, self.dataflow.inbox(link.to, link.input).arrived()));
-        self.links.checkpointed(&checkpoint.extents, &arrived.collect())
+        self.links.checkpointed(&checkpoint.extents, &arrived.collect())?;
+        self.journals.iter_mut().try_for_each(|journal| journal.trim(&self.dataflow))?;
+        self.written.values().try_for_each(|written| written.prune(&self.files))?;
+        Ok(checkpoint)
     }
 }

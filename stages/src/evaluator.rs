@@ -1,9 +1,10 @@
-//! Predicts every row with the model that serves its house. At a mark, it waits for the comparator's verdict.
+//! Predicts every row with the model that serves its house. In a replay, it waits at each mark for the
+//! comparator's verdict. Live, a verdict holds from the time at which it arrived.
 
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
-use flow::{Error, Key, Operator, Output, Record, Stage};
+use flow::{Error, Key, Operator, Output, Record, Span, Stage};
 use models::Confusion;
 use serde::{Deserialize, Serialize};
 
@@ -22,19 +23,25 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let settings: Settings = draft.settings()?;
     draft.require_single();
     let (_, stream): (_, Stream) = draft.only("marked")?;
-    Some(vec![Member::new(&settings, [Port::new("predictions", Prediction::schema(&stream)).kept()])])
+    let member = Member::new(&settings, [Port::new("predictions", Prediction::schema(&stream)).kept()]);
+    Some(vec![Member { unawaited: stream.live.then_some("verdicts"), ..member.based_on(stream.basis()) }])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let scores = opening.about::<Stream>("marked")?.horizon == flow::Span::ZERO;
-    Ok(Operator::stage(Evaluator { marked: opening.input("marked")?, verdicts: opening.input("verdicts")?, scores }))
+    let Stream { horizon, live, .. } = opening.about("marked")?;
+    Ok(Operator::stage(Evaluator {
+        marked: opening.input("marked")?,
+        verdicts: opening.input("verdicts")?,
+        horizon,
+        live,
+    }))
 }
 
 struct Evaluator {
     marked: usize,
     verdicts: usize,
-    /// Whether a row's label is the one that was predicted. A forecast is scored by the report alone.
-    scores: bool,
+    horizon: Span,
+    live: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -64,16 +71,18 @@ impl Stage for Evaluator {
         };
         let predictor = state.predictors.get(&record.key).or_else(|| state.predictors.get(SHARED));
         let served = predictor.map(|predictor| predictor.serve(&example, state_of(&mut state.answers, &record.key)));
-        if let Some((served, label)) = served.as_ref().zip(example.label).filter(|_| self.scores) {
+        // A forecast's label comes later, so only the report scores it.
+        if let Some((served, label)) = served.as_ref().zip(example.label).filter(|_| self.horizon == Span::ZERO) {
             state.score.add(served.predicted, label);
         }
-        let prediction = Prediction { served, label: example.label, minute_of_week: example.minute_of_week };
+        let prediction =
+            Prediction { served, label: example.label, minute_of_week: example.minute_of_week, horizon: self.horizon };
         out.send(0, prediction.record(record.key, record.time));
         Ok(())
     }
 
     fn wants(&self, state: &State) -> Option<usize> {
-        Some(if state.is_at_mark { self.verdicts } else { self.marked })
+        (!self.live).then_some(if state.is_at_mark { self.verdicts } else { self.marked })
     }
 
     fn figures(&self, state: &State) -> serde_json::Value {
@@ -102,7 +111,9 @@ mod tests {
             (1, message(&"a".into(), minute(1), &Some(predictor(1))).unwrap()),
         ];
         let inputs = before.into_iter().map(|row| (0, row)).chain(cut).chain(after.into_iter().map(|row| (0, row)));
-        let predictions = conform(&Evaluator { marked: 0, verdicts: 1, scores: true }, inputs.collect()).remove(0);
+        let predictions =
+            conform(&Evaluator { marked: 0, verdicts: 1, horizon: Span::ZERO, live: false }, inputs.collect())
+                .remove(0);
         predictions.iter().map(|record| Some(Prediction::read(record).unwrap().served?.predicted)).collect()
     }
 

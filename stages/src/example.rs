@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flow::{Key, Record, Schema, Time, Type, Value};
+use flow::{Key, Record, Schema, Span, Time, Type, Value};
 
 use crate::Stream;
 
@@ -55,6 +55,8 @@ pub struct Prediction {
     /// As in the [`Example`].
     pub label: Option<bool>,
     pub minute_of_week: u16,
+    /// How far ahead it looks, which an edit of a live pipeline can change.
+    pub horizon: Span,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,12 +71,17 @@ impl Prediction {
     pub(crate) fn schema(stream: &Stream) -> Schema {
         let served =
             [("probability", Type::Number), ("predicted", Type::Flag), ("model", Type::Text), ("round", Type::Integer)];
-        Schema::new([("label", Type::Flag), ("minute_of_week", Type::Integer)].into_iter().chain(served)).about(stream)
+        Schema::new(
+            [("label", Type::Flag), ("minute_of_week", Type::Integer), ("horizon", Type::Integer)]
+                .into_iter()
+                .chain(served),
+        )
+        .about(stream)
     }
 
     pub(crate) fn record(self, key: Key, time: Time) -> Record {
-        let mut values = Vec::with_capacity(6);
-        values.extend([self.label.into(), Value::Integer(self.minute_of_week.into())]);
+        let mut values = Vec::with_capacity(7);
+        values.extend([self.label.into(), Value::Integer(self.minute_of_week.into()), Value::Integer(self.horizon.0)]);
         if let Some(Served { probability, predicted, model, round }) = self.served {
             values.extend([
                 Value::Number(probability.into()),
@@ -83,12 +90,12 @@ impl Prediction {
                 Value::Integer(round.into()),
             ]);
         }
-        values.resize(6, Value::Null);
+        values.resize(7, Value::Null);
         Record { key, time, values }
     }
 
     pub fn read(record: &Record) -> Option<Self> {
-        let [label, minute, served @ ..] = &record.values[..] else { return None };
+        let [label, minute, horizon, served @ ..] = &record.values[..] else { return None };
         let served = match served {
             [Value::Number(probability), Value::Flag(predicted), Value::Text(model), Value::Integer(round)] => {
                 Some(Served {
@@ -100,6 +107,11 @@ impl Prediction {
             }
             _ => None,
         };
-        Some(Self { served, label: label.flag(), minute_of_week: minute.integer()?.try_into().ok()? })
+        Some(Self {
+            served,
+            label: label.flag(),
+            minute_of_week: minute.integer()?.try_into().ok()?,
+            horizon: Span(horizon.integer()?),
+        })
     }
 }

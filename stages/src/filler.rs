@@ -32,9 +32,10 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     if schema.columns.len() > stream.fields.len() + 1 {
         draft.problem(Spot::Value(&["inputs"]), "these rows have been filled already", "");
     }
+    let basis = stream.basis();
     let mut schema = stream.through(KIND.name, &settings).rows();
     schema.columns.push(Column { name: "filled".into(), holds: Type::Bytes });
-    Some(vec![Member::new(&settings, [Port::new("rows", schema)])])
+    Some(vec![Member::new(&settings, [Port::new("rows", schema)]).based_on(basis)])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {

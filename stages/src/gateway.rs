@@ -53,7 +53,14 @@ pub struct State {
     open: Option<Time>,
     cells: Vec<Cell>,
     latest: Vec<Record>,
-    counts: Counts,
+    pub counts: Counts,
+}
+
+impl State {
+    /// Only the counts.
+    pub fn emptied(self) -> Self {
+        Self { counts: self.counts, ..Self::default() }
+    }
 }
 
 impl Cell {
@@ -141,7 +148,7 @@ impl Stage for Gateway {
     }
 
     fn figures(&self, state: &State) -> serde_json::Value {
-        serde_json::json!(state.counts)
+        serde_json::json!({ self.house.as_str(): state.counts })
     }
 }
 

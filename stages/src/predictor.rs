@@ -81,7 +81,12 @@ impl SavedModel {
     }
 
     pub fn open(bytes: &[u8]) -> Result<Self, Error> {
-        let (stream, since, predictor): (&str, _, _) = FORMAT.open(bytes)?;
+        let (stream, since, predictor): (&str, _, Predictor) = FORMAT.open(bytes)?;
+        let routine = predictor.routine.iter().flat_map(|(weight, routine)| routine.cells().iter().chain([weight]));
+        let weights = predictor.parts.iter().map(|part| &part.weight);
+        if !weights.chain(routine).chain([&predictor.offset]).all(|term| term.abs() < 1e6) {
+            return Err(Error::damaged("its weights are out of range"));
+        }
         Ok(Self { stream: serde_json::from_str(stream)?, since, predictor })
     }
 

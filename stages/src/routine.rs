@@ -88,8 +88,12 @@ impl Routine {
         Self(table)
     }
 
+    pub fn cells(&self) -> &[f32] {
+        self.0.as_flattened().as_flattened()
+    }
+
     pub fn at(&self, minute_of_week: u16) -> f32 {
-        let table = self.0.as_flattened().as_flattened();
+        let table = self.cells();
         // A cell stands for the middle of its quarter hour.
         let shifted = usize::from(minute_of_week) + table.len() * SLOT_MINUTES - SLOT_MINUTES / 2;
         let (cell, beyond) = (shifted / SLOT_MINUTES, (shifted % SLOT_MINUTES) as f32 / SLOT_MINUTES as f32);

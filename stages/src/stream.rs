@@ -32,6 +32,8 @@ pub struct Stream {
     /// Each house with the name of its time zone.
     pub houses: BTreeMap<Key, String>,
     pub simulated: bool,
+    /// Whether its times follow the clock, so that no stage may wait for a round.
+    pub live: bool,
     /// To be shown with any result on this data.
     pub credits: Vec<String>,
     /// The names of the features, once they have been made.
@@ -53,6 +55,11 @@ impl Stream {
     /// The schema of a port whose records each hold one packed message.
     pub(crate) fn messages(&self) -> Schema {
         Schema::new([("message", Type::Bytes)]).about(self)
+    }
+
+    /// What the meaning of its records depends on, which neither its houses nor its sensors are part of.
+    pub fn basis(&self) -> serde_json::Value {
+        serde_json::json!([self.step, self.fields, self.label, self.features, self.horizon])
     }
 
     /// The stream after a stage of this kind.

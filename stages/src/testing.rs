@@ -15,6 +15,7 @@ pub fn stream() -> Stream {
         label: "present".into(),
         houses: [("a".into(), "Europe/Lisbon".into()), ("b".into(), "UTC".into())].into(),
         simulated: true,
+        live: false,
         credits: Vec::new(),
         features: vec!["x".into()],
         horizon: Span::ZERO,

@@ -81,13 +81,13 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         draft.among(Spot::Key(&[key]), "key", key, &[&["models"][..], &known].concat());
     }
     let searches = models::Kind::ALL.map(|kind| (kind.name(), read_search(draft, kind)));
-    let (schema, _): (_, Stream) = draft.only("batches")?;
+    let (schema, stream): (_, Stream) = draft.only("batches")?;
     let member = |name: &String| {
         let (_, search) = searches.iter().find(|(kind, _)| kind == name)?;
         Some(Member {
             name: Some(name.clone()),
             dispensable: true,
-            ..Member::new(search, [Port::new("answers", schema.clone())])
+            ..Member::new(search, [Port::new("answers", schema.clone())]).based_on((search, stream.basis()))
         })
     };
     names.iter().map(member).collect()

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flow::plan::{Plan, Registry, Surroundings, compile};
-use flow::{Record, batch};
+use flow::{Record, Time, batch};
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use runtime::disk::Files;
@@ -59,7 +59,7 @@ impl World<'_> {
             process.worker = Some(worker);
             return Ok(());
         };
-        let moved = worker.turn(self.now, || random.random_ratio(9, 10))?;
+        let moved = worker.turn(self.now, Time(0), || random.random_ratio(9, 10))?;
         if !moved || random.random() {
             worker.flush()?;
             worker.links.tick(self.now);

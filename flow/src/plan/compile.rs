@@ -1,6 +1,7 @@
 //! From the text of a pipeline to its plan, or to all that is wrong with it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -9,7 +10,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::problem::suggest;
-use super::{Draft, Input, Kind, Member, Node, Outlet, OutletId, Plan, Port, Problems, Registry, Spot};
+use super::{Draft, Feed, Input, Kind, Member, Node, Outlet, OutletId, Plan, Port, Problems, Registry, Spot};
+use crate::Schema;
 
 /// What a pipeline's meaning depends on besides its text.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +31,7 @@ pub struct Surroundings {
 struct Top {
     #[serde(default = "usual_seed")]
     seed: u64,
+    retention_mb: Option<NonZeroU32>,
     #[serde(rename = "stages")]
     _stages: BTreeMap<String, IgnoredAny>,
 }
@@ -74,6 +77,7 @@ struct Compiler<'a, 'i> {
     problems: Problems,
 }
 
+const USUAL_RETENTION_MB: u32 = 500;
 const MAX_STAGES: usize = 1000;
 
 pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> Result<Plan, Problems> {
@@ -99,7 +103,11 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
     (0..compiler.stages.len()).for_each(|stage| compiler.plan(stage));
     (0..compiler.stages.len()).for_each(|stage| compiler.close_loops(stage));
     match top {
-        Some(Top { seed, .. }) if compiler.problems.count() == 0 => Ok(Plan { seed, nodes: compiler.nodes }),
+        Some(Top { seed, retention_mb, .. }) if compiler.problems.count() == 0 => {
+            let plan = Plan { seed, retention: None, edition: 0, nodes: compiler.nodes };
+            let megabytes = retention_mb.map_or(USUAL_RETENTION_MB, NonZeroU32::get);
+            Ok(Plan { retention: plan.is_live().then_some(u64::from(megabytes) * 1_000_000), ..plan })
+        }
         _ => Err(compiler.problems),
     }
 }
@@ -261,18 +269,50 @@ impl Compiler<'_, '_> {
             member: member.name,
             kind: kind.map_or("", |kind| kind.name).into(),
             dispensable: member.dispensable,
+            live: false,
+            basis: member.basis,
             settings: member.settings,
             inputs: Vec::new(),
             outlets: member.ports.iter().filter(|port| !port.split).map(outlet).collect(),
         };
-        if let Some(feed) = member.feed {
-            let name = format!("{}.{}", node.name, feed.port.name);
-            self.nodes.push(Node { name, settings: feed.settings, outlets: vec![outlet(&feed.port)], ..node.clone() });
-            node.inputs.push(Input { from: OutletId { node: self.nodes.len() - 1, outlet: 0 }, feedback: false });
+        // A helper is a node in the member's own process that sends one port to it.
+        let helper = |port: &Port, live, settings, inputs| Node {
+            name: format!("{}.{}", node.name, port.name),
+            basis: serde_json::Value::Null,
+            outlets: vec![outlet(&Port::new(port.name, port.schema.clone()))],
+            live,
+            settings,
+            inputs,
+            ..node.clone()
+        };
+        let (has_feedback, mut forward) = (!wiring.feedback.is_empty(), Vec::new());
+        let fed_back =
+            member.unawaited.filter(|port| has_feedback && kind.is_some_and(|kind| kind.feedback.contains(port)));
+        if let Some(Feed { settings, port, live }) = member.feed {
+            forward.push(self.add_helper(helper(&port, live, settings, Vec::new())));
         }
-        node.inputs.extend(inputs.iter().map(|input| Input { from: self.connect(input), feedback: false }));
+        for input in inputs {
+            let direct = Input { from: self.connect(input), feedback: false };
+            let is_unawaited = member.unawaited == Some(input.1.name);
+            forward.push(if is_unawaited {
+                self.add_helper(helper(&input.1, true, ().into(), vec![direct]))
+            } else {
+                direct
+            });
+        }
+        // Its input and schema are known only once the loop is closed.
+        forward.extend(
+            fed_back
+                .map(|port| self.add_helper(helper(&Port::new(port, Schema::default()), true, ().into(), Vec::new()))),
+        );
+        node.inputs = forward;
         self.nodes.push(node);
         (self.nodes.len() - 1, member.ports)
+    }
+
+    fn add_helper(&mut self, helper: Node) -> Input {
+        self.nodes.push(helper);
+        Input { from: OutletId { node: self.nodes.len() - 1, outlet: 0 }, feedback: false }
     }
 
     /// The outlet through which a new reader gets a port's records.
@@ -302,7 +342,10 @@ impl Compiler<'_, '_> {
                         "so it has nothing to feed back",
                     );
                 }
-                self.nodes[node].inputs.push(Input { from, feedback: true });
+                let is_helper = |other: &Node| other.name == format!("{}.{}", self.nodes[node].name, port.1.name);
+                let helper = self.nodes.iter().position(is_helper);
+                helper.inspect(|helper| self.nodes[*helper].outlets[0].schema = port.1.schema.clone());
+                self.nodes[helper.unwrap_or(node)].inputs.push(Input { from, feedback: true });
             }
         }
     }

@@ -40,6 +40,8 @@ impl Port {
 pub struct Feed {
     pub settings: serde_json::Value,
     pub port: Port,
+    /// Whether it is a [`Listener`](crate::Listener).
+    pub live: bool,
 }
 
 /// One node that a stage's table expands to.
@@ -51,11 +53,20 @@ pub struct Member {
     pub feed: Option<Feed>,
     /// Whether the run goes on if this member keeps failing.
     pub dispensable: bool,
+    /// All that its state depends on. It keeps its state through an edit that leaves this as it is.
+    pub basis: serde_json::Value,
+    /// An input port whose records are given the time at which they arrive, so that merging never waits for them.
+    pub unawaited: Option<&'static str>,
 }
 
 impl Member {
     pub fn new(settings: &impl Serialize, ports: impl Into<Vec<Port>>) -> Self {
-        Self { name: None, settings: serde_json::json!(settings), ports: ports.into(), feed: None, dispensable: false }
+        let (settings, basis) = (serde_json::json!(settings), serde_json::Value::Null);
+        Self { name: None, settings, ports: ports.into(), feed: None, dispensable: false, basis, unawaited: None }
+    }
+
+    pub fn based_on(self, basis: impl Serialize) -> Self {
+        Self { basis: serde_json::json!(basis), ..self }
     }
 }
 
@@ -77,6 +88,15 @@ impl<'i> Draft<'_, 'i> {
     /// The table as a `T`. Faulty keys are reported and fall back to their defaults, so that checking goes on.
     pub fn settings<T: DeserializeOwned>(&mut self) -> Option<T> {
         self.problems.read(&self.settings)
+    }
+
+    /// Like [`settings`](Self::settings) for these keys alone, which later calls no longer see.
+    pub fn take<T: DeserializeOwned>(&mut self, keys: &[&str]) -> Option<T> {
+        let mut taken = self.settings.clone();
+        if let (DeValue::Table(taken), DeValue::Table(rest)) = (taken.get_mut(), self.settings.get_mut()) {
+            *taken = keys.iter().filter_map(|key| rest.remove_entry(*key)).collect();
+        }
+        self.problems.read(&taken)
     }
 
     /// The table as written, for settings that need more than serde.

@@ -8,19 +8,24 @@ use super::Plan;
 type Arrow<'a> = (usize, usize, &'a str, bool);
 
 impl Plan {
-    /// The nodes that users know by name: all but the sources that stages bring along.
+    /// The node that users know by name: this one, or the member that it is a helper of.
+    fn owner(&self, id: usize) -> usize {
+        let helped =
+            self.edges().find(|(to, _, input)| input.from.node == id && self.nodes[*to].stage == self.nodes[id].stage);
+        helped.map_or(id, |(to, _, _)| to)
+    }
+
     fn shown(&self) -> Vec<usize> {
-        let is_feed = |id: usize| {
-            self.edges().any(|(to, _, input)| input.from.node == id && self.nodes[to].stage == self.nodes[id].stage)
-        };
-        (0..self.nodes.len()).filter(|&id| !is_feed(id)).collect()
+        (0..self.nodes.len()).filter(|&id| self.owner(id) == id).collect()
     }
 
     fn arrows(&self) -> Vec<Arrow<'_>> {
         let between_stages =
             self.edges().filter(|(to, _, input)| self.nodes[*to].stage != self.nodes[input.from.node].stage);
         between_stages
-            .map(|(to, _, input)| (input.from.node, to, self.outlet(input.from).port.as_str(), input.feedback))
+            .map(|(to, _, input)| {
+                (input.from.node, self.owner(to), self.outlet(input.from).port.as_str(), input.feedback)
+            })
             .collect()
     }
 

@@ -21,6 +21,10 @@ use crate::Schema;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub seed: u64,
+    /// For a live plan, the bytes that are kept of each result that would grow for ever.
+    pub retention: Option<u64>,
+    /// How often the run's pipeline has been edited.
+    pub edition: u32,
     pub nodes: Vec<Node>,
 }
 
@@ -36,6 +40,10 @@ pub struct Node {
     pub kind: String,
     pub process: String,
     pub dispensable: bool,
+    /// Whether its records and their times depend on the clock, and so go through a journal.
+    pub live: bool,
+    /// See [`Member::basis`].
+    pub basis: serde_json::Value,
     pub settings: serde_json::Value,
     pub inputs: Vec<Input>,
     pub outlets: Vec<Outlet>,
@@ -72,6 +80,15 @@ pub struct Link {
 }
 
 impl Plan {
+    pub fn is_live(&self) -> bool {
+        self.nodes.iter().any(|node| node.live)
+    }
+
+    /// The node that stands in this plan for one of another.
+    pub fn counterpart(&self, other: &Node) -> Option<usize> {
+        self.nodes.iter().position(|node| (&node.name, &node.kind, node.live) == (&other.name, &other.kind, other.live))
+    }
+
     pub fn outlet(&self, id: OutletId) -> &Outlet {
         &self.nodes[id.node].outlets[id.outlet]
     }

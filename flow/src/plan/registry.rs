@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::{Draft, Member, Node, OutletId, Plan};
+use crate::stage::Running;
 use crate::{Error, Operator, Seed};
 
 /// How to plan and to start one kind of stage.
@@ -35,6 +36,9 @@ impl Registry {
 
     pub fn open(&self, plan: &Plan, id: usize) -> Result<Operator, Error> {
         let node = &plan.nodes[id];
+        if node.live && !node.inputs.is_empty() {
+            return Ok(Operator(Running::Journal(None)));
+        }
         let kind = self.find(&node.kind).ok_or_else(|| Error::failed(format!("unknown kind `{}`", node.kind)))?;
         (kind.open)(&Opening { plan, id, node })
     }

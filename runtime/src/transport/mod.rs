@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use broker::serve as serve_broker;
-pub use mqtt::{Broker, BrokerAddress, PASSWORD_VARIABLE};
+use connectors::mqtt::Broker;
 pub(crate) use sockets::Meter;
 
 use crate::Error;

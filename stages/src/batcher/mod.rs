@@ -65,7 +65,9 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     draft.require_single();
     let (schema, stream): (_, Stream) = draft.only("examples")?;
     let messages = |port| Port::new(port, stream.messages());
-    Some(vec![Member::new(&settings, [Port::new("marked", schema), messages("briefs"), messages("batches").split()])])
+    let member = Member::new(&settings, [Port::new("marked", schema), messages("briefs"), messages("batches").split()]);
+    let basis = (stream.basis(), settings.per_house, settings.sample);
+    Some(vec![Member { unawaited: stream.live.then_some("advice"), ..member.based_on(basis) }])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
@@ -86,6 +88,8 @@ struct Batcher {
     trainers: Vec<(String, usize)>,
     /// The input that brings advice. Without it, every round is a contest.
     advice: Option<usize>,
+    /// Live, a cut is put off until the advice has come, and rows go on meanwhile.
+    live: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -110,7 +114,8 @@ impl State {
 
 impl Batcher {
     fn alone(settings: Settings, stream: &Stream) -> Self {
-        Self { settings, step: stream.step, horizon: stream.horizon, seed: Seed(0), trainers: Vec::new(), advice: None }
+        let Stream { step, horizon, live, .. } = *stream;
+        Self { settings, step, horizon, live, seed: Seed(0), trainers: Vec::new(), advice: None }
     }
 
     fn take_row(&self, state: &mut State, row: Record, out: &mut Output) -> Result<(), Error> {
@@ -118,7 +123,10 @@ impl Batcher {
         for key in [SHARED].into_iter().chain(self.settings.per_house.then_some(house.as_str())) {
             match state.schedules.get(key) {
                 Some(schedule) if !schedule.is_due(self.settings.every, state.point(key, row.time)) => {}
-                Some(Schedule { awaits_advice: true, .. }) => {
+                Some(schedule) if schedule.awaits_advice && self.advice.is_some() => {
+                    if self.live {
+                        continue;
+                    }
                     state.held = Some(row);
                     return Ok(());
                 }
@@ -254,6 +262,11 @@ impl Stage for Batcher {
 
     fn wants(&self, state: &State) -> Option<usize> {
         state.held.as_ref().and(self.advice)
+    }
+
+    /// Round numbers go on, since models and predictions are stored under them.
+    fn renew(&self, old: State) -> State {
+        State { rounds: old.rounds, ..State::default() }
     }
 }
 

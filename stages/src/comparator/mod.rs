@@ -61,8 +61,11 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     draft.require((0.0..=5.0).contains(&settings.hysteresis), "hysteresis", "from 0 to 5");
     draft.require(settings.keep > 0, "keep", "at least 1");
     draft.require_single();
-    let (schema, _): (_, Stream) = draft.only("briefs")?;
-    Some(vec![Member::new(&settings, [Port::new("verdicts", schema.clone()), Port::new("advice", schema)])])
+    let (schema, stream): (_, Stream) = draft.only("briefs")?;
+    Some(vec![
+        Member::new(&settings, [Port::new("verdicts", schema.clone()), Port::new("advice", schema)])
+            .based_on(stream.basis()),
+    ])
 }
 
 /// What a trainer's model is called: its kind, unless another of the `trainers` has the same.
@@ -213,7 +216,9 @@ impl Comparator {
                 champion: seat.champion.as_ref().map(|champion| champion.name.to_string()),
                 shared: seat.borrowed.is_some(),
                 weights: parts
-                    .map(|part| (self.trainers[&part.trainer].1.clone(), part.weight))
+                    .map(|part| {
+                        (self.trainers.get(&part.trainer).map_or(&part.trainer, |(_, name)| name).clone(), part.weight)
+                    })
                     .chain(routine)
                     .collect(),
                 threshold: seat.serving().map(|predictor| sigmoid(predictor.threshold)),
@@ -253,6 +258,11 @@ impl Stage for Comparator {
     fn wants(&self, state: &State) -> Option<usize> {
         let awaited = state.open.as_ref().and_then(|(brief, answers)| self.asked(brief).nth(answers.len()));
         Some(awaited.map_or(self.briefs, |(_, (input, _))| *input))
+    }
+
+    /// The stored models are still pruned in their turn.
+    fn renew(&self, old: State) -> State {
+        State { seats: old.seats.into_iter().map(|(key, seat)| (key, seat.vacated())).collect(), open: None, ..old }
     }
 
     fn figures(&self, state: &State) -> serde_json::Value {

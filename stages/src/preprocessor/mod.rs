@@ -93,7 +93,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let features = Preprocessor::new(&settings, &stream).ok()?.names;
     draft.require((1..=MAX_FEATURES).contains(&features.len()), "features", "such that 1 to 10,000 are made");
     let stream = Stream { features, horizon: settings.horizon, ..stream.through(KIND.name, &settings) };
-    Some(vec![Member::new(&settings, [Port::new("examples", Example::schema(&stream))])])
+    Some(vec![Member::new(&settings, [Port::new("examples", Example::schema(&stream))]).based_on(stream.basis())])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {

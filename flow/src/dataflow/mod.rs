@@ -1,9 +1,13 @@
 //! Drives a group of nodes that hand records to each other in memory: one process's share of a plan.
 
+mod live;
+mod snapshot;
+
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::snapshot::Snapshot;
 use crate::plan::{OutletId, Plan, Registry};
 use crate::stage::{Machine, Running};
 use crate::{Effect, Error, Output, Record, Time};
@@ -19,6 +23,8 @@ pub struct Inbox {
     watermark: Time,
     /// How many records the node has taken.
     taken: u64,
+    /// How many of those and of the queue came from an earlier plan.
+    inherited: u64,
 }
 
 impl Inbox {
@@ -37,7 +43,7 @@ impl Inbox {
 
     /// How many records have arrived so far.
     pub fn arrived(&self) -> u64 {
-        self.taken + self.queue.len() as u64
+        self.taken + self.queue.len() as u64 - self.inherited
     }
 
     /// The earliest time that the next record can have.
@@ -67,16 +73,6 @@ pub struct Standing {
     pub read: Option<f64>,
     pub ended: bool,
     pub figures: serde_json::Value,
-}
-
-/// All that a node needs to go on after a restart.
-#[derive(Serialize, Deserialize)]
-pub struct Snapshot {
-    #[serde(with = "serde_bytes")]
-    state: Vec<u8>,
-    inboxes: Vec<Inbox>,
-    sent: Vec<u64>,
-    watermark: Time,
 }
 
 /// Where one outlet's records go.
@@ -121,7 +117,7 @@ impl Dataflow {
                 let inboxes = plan.readers(outlet).filter_map(inside).collect();
                 Route { inboxes, exit: exits.iter().position(|exit| *exit == outlet) }
             };
-            let empty = Inbox { queue: VecDeque::new(), watermark: Time::START, taken: 0 };
+            let empty = Inbox { queue: VecDeque::new(), watermark: Time::START, taken: 0, inherited: 0 };
             nodes.push(Node {
                 id,
                 name: planned.name.clone(),
@@ -144,6 +140,9 @@ impl Dataflow {
         outlets: &[OutletId],
         mut take: impl FnMut(Vec<Record>, Vec<Effect>) -> Result<(), E>,
     ) -> Result<(), E> {
+        if plan.is_live() {
+            return Err(Error::failed("this pipeline is live, so its data has no end; name a file with --data").into());
+        }
         let mut dataflow = Self::open(plan, registry, &plan.leading_to(outlets), outlets)?;
         while dataflow.step(|| true)? {
             let records = dataflow.exits.iter_mut().flat_map(|exit| exit.records.drain(..)).collect();
@@ -240,6 +239,7 @@ impl Dataflow {
                 inboxes[input].taken += 1;
                 machine.record(input, record, &mut self.scratch)?;
             }
+            Running::Journal(_) => return Ok(false),
         }
         Ok(true)
     }
@@ -260,17 +260,23 @@ impl Dataflow {
                 }
                 machine.watermark(earliest, &mut self.scratch)?
             }
+            Running::Journal(_) => return Ok(false),
         };
         let sent = self.route(at);
+        Ok(self.promise(at, promised) || sent)
+    }
+
+    /// Passes a node's watermark on, and returns whether it was news.
+    fn promise(&mut self, at: usize, promised: Time) -> bool {
         if promised <= self.nodes[at].watermark {
-            return Ok(sent);
+            return false;
         }
         self.nodes[at].watermark = promised;
         let readers: Vec<_> = self.nodes[at].routes.iter().flat_map(|route| route.inboxes.clone()).collect();
         for (node, input) in readers {
             self.nodes[node].inboxes[input].promise(promised);
         }
-        Ok(true)
+        true
     }
 
     /// Delivers what the node just made, and returns whether there was anything.
@@ -307,6 +313,7 @@ impl Dataflow {
             let (read, figures) = match &node.running {
                 Running::Source(source) => (Some(source.progress()), serde_json::Value::Null),
                 Running::Stage(machine) => (None, machine.figures()),
+                Running::Journal(_) => (None, serde_json::Value::Null),
             };
             let taken = node.inboxes.iter().map(|inbox| inbox.taken).collect();
             Standing {
@@ -319,35 +326,6 @@ impl Dataflow {
             }
         };
         self.nodes.iter().map(standing).collect()
-    }
-
-    /// The state of every node. The exits and effects must have been emptied.
-    pub fn save(&self) -> Result<Vec<Snapshot>, Error> {
-        let snapshot = |node: &Node| {
-            let state = match &node.running {
-                Running::Source(source) => source.position()?,
-                Running::Stage(machine) => machine.save()?,
-            };
-            Ok(Snapshot { state, inboxes: node.inboxes.clone(), sent: node.sent.clone(), watermark: node.watermark })
-        };
-        self.nodes.iter().map(snapshot).collect()
-    }
-
-    pub fn restore(&mut self, snapshots: Vec<Snapshot>) -> Result<(), Error> {
-        let fits = |(node, saved): (&Node, &Snapshot)| {
-            node.inboxes.len() == saved.inboxes.len() && node.sent.len() == saved.sent.len()
-        };
-        if snapshots.len() != self.nodes.len() || !self.nodes.iter().zip(&snapshots).all(fits) {
-            return Err(Error::damaged("it belongs to another plan"));
-        }
-        for (node, Snapshot { state, inboxes, sent, watermark }) in self.nodes.iter_mut().zip(snapshots) {
-            match &mut node.running {
-                Running::Source(source) => source.seek(&state)?,
-                Running::Stage(machine) => machine.restore(&state)?,
-            }
-            (node.inboxes, node.sent, node.watermark) = (inboxes, sent, watermark);
-        }
-        Ok(())
     }
 }
 

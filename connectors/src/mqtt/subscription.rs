@@ -1,0 +1,132 @@
+//! Listens to topics in a session that the broker keeps, and acknowledges a message only once it is on disk.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use flow::{Error, Listener, Record, Time};
+use rumqttc::{
+    AckMode, AsyncClient, Event, EventLoop, Packet, Publish, QoS, SubscribeFilterInput, SubscribeReasonCode,
+};
+use tokio::sync::mpsc::{self, Receiver, Sender};
+
+use super::{Broker, client, runtime};
+use crate::houses::{Message, Ticker};
+
+/// The most that MQTT allows. A packet that is refused would be sent again for ever, so it is read and then rejected.
+const LARGEST_PACKET: usize = 1 << 28;
+/// While this many messages wait, the broker is not read.
+const WAITING: usize = 64;
+const RETRY: Duration = Duration::from_millis(500);
+
+/// How often the connection has been made or lost, so odd while there is one.
+type Changes = Arc<AtomicU64>;
+
+pub(crate) struct Subscription {
+    broker: Broker,
+    filters: Vec<String>,
+    ticker: Ticker,
+    session: Option<(AsyncClient, Receiver<(u64, Publish)>)>,
+    changes: Changes,
+    /// Each with its connection, on which alone its number means anything.
+    unacknowledged: VecDeque<(u64, Publish)>,
+}
+
+/// What the thread that reads from the broker needs.
+struct Reader {
+    address: String,
+    filters: Vec<String>,
+    client: AsyncClient,
+    changes: Changes,
+    arrivals: Sender<(u64, Publish)>,
+    wake: Box<dyn Fn() + Send>,
+}
+
+impl Reader {
+    async fn read(self, mut events: EventLoop) {
+        let mut last_told = String::new();
+        let mut tell = |news: String| {
+            if news != last_told {
+                let _ = writeln!(std::io::stderr(), "{news}");
+                last_told = news;
+            }
+        };
+        loop {
+            match events.poll().await {
+                Ok(Event::Incoming(Packet::ConnAck(_))) => {
+                    self.changes.fetch_or(1, Ordering::Relaxed);
+                    let _ = self.client.try_subscribe_many(
+                        self.filters.iter().map(|filter| SubscribeFilterInput::new(filter.as_str(), QoS::AtLeastOnce)),
+                    );
+                }
+                Ok(Event::Incoming(Packet::SubAck(answer))) => {
+                    let refused = self
+                        .filters
+                        .iter()
+                        .zip(answer.return_codes)
+                        .find(|(_, code)| *code == SubscribeReasonCode::Failure);
+                    tell(match refused {
+                        Some((filter, _)) => {
+                            format!("the MQTT broker at {} refuses the topics `{filter}`", self.address)
+                        }
+                        None => format!("Listening to {}", self.address),
+                    });
+                }
+                Ok(Event::Incoming(Packet::Publish(message))) => {
+                    let _ = self.arrivals.send((self.changes.load(Ordering::Relaxed), message)).await;
+                    (self.wake)();
+                }
+                Ok(_) => {}
+                Err(cause) => {
+                    self.changes.fetch_add(self.changes.load(Ordering::Relaxed) & 1, Ordering::Relaxed);
+                    tell(format!("cannot use the MQTT broker at {}: {cause}; trying again", self.address));
+                    tokio::time::sleep(RETRY).await;
+                }
+            }
+        }
+    }
+}
+
+impl Subscription {
+    pub fn new(broker: Broker, filters: Vec<String>, ticker: Ticker) -> Self {
+        Self { broker, filters, ticker, session: None, changes: Changes::default(), unacknowledged: VecDeque::new() }
+    }
+}
+
+impl Listener for Subscription {
+    fn start(&mut self, name: &str, wake: Box<dyn Fn() + Send>) -> Result<(), Error> {
+        let mut options = self.broker.options(format!("mi{name}"), LARGEST_PACKET)?;
+        options.set_clean_session(false).set_ack_mode(AckMode::Manual);
+        let ((client, events), (arrivals, waiting), runtime) = (client(options), mpsc::channel(WAITING), runtime()?);
+        self.session = Some((client.clone(), waiting));
+        let (address, filters, changes) = (self.broker.address.to_string(), self.filters.clone(), self.changes.clone());
+        std::thread::spawn(move || {
+            runtime.block_on(Reader { address, filters, client, changes, arrivals, wake }.read(events))
+        });
+        Ok(())
+    }
+
+    fn poll(&mut self, now: Time) -> Vec<Record> {
+        let Some((_, waiting)) = &mut self.session else { return Vec::new() };
+        let mut records = Vec::new();
+        for (connection, mut publish) in std::iter::from_fn(|| waiting.try_recv().ok()).take(WAITING) {
+            let (topic, payload) = (String::from_utf8_lossy(&publish.topic), std::mem::take(&mut publish.payload));
+            records.push(Message { topic: &topic, payload: &payload, retained: publish.retain }.record(now));
+            self.unacknowledged.push_back((connection, publish));
+        }
+        let connection = Some(self.changes.load(Ordering::Relaxed)).filter(|changes| changes % 2 == 1);
+        records.extend(self.ticker.tick(now, connection, !records.is_empty()));
+        records
+    }
+
+    fn acknowledge(&mut self) {
+        let Some((client, _)) = &self.session else { return };
+        // What does not fit into the client's queue now is acknowledged at the next call.
+        let is_settled = |(connection, publish): &mut (u64, Publish)| {
+            *connection != self.changes.load(Ordering::Relaxed) || client.try_ack(publish).is_ok()
+        };
+        while self.unacknowledged.pop_front_if(is_settled).is_some() {}
+    }
+}

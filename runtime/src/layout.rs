@@ -1,0 +1,38 @@
+//! Where things are in a run's folder.
+
+use std::path::{Path, PathBuf};
+
+use flow::Key;
+use flow::plan::{OutletId, Plan};
+
+/// All that is needed only to continue the run.
+pub const STATE: &str = "state";
+
+fn file_name(name: &str) -> String {
+    Key::from(name).file_name()
+}
+
+pub fn process(plan: &Plan, process: &str) -> PathBuf {
+    edition(plan.edition).join(file_name(process))
+}
+
+pub fn edition(number: u32) -> PathBuf {
+    Path::new(STATE).join(number.to_string())
+}
+
+pub fn checkpoint(plan: &Plan, name: &str) -> PathBuf {
+    process(plan, name).join("checkpoint")
+}
+
+/// A kept log outlasts the state, and every edit.
+pub fn log(plan: &Plan, outlet: OutletId) -> PathBuf {
+    let node = &plan.nodes[outlet.node];
+    match plan.outlet(outlet) {
+        own if own.kept => Path::new("results").join(file_name(&format!("{}.{}", node.kind, own.port))),
+        _ => process(plan, &node.process).join(file_name(&format!("{}.{}", node.name, outlet.outlet))),
+    }
+}
+
+pub fn rejects(node: &str) -> PathBuf {
+    Path::new(STATE).join("rejects").join(file_name(node) + ".jsonl")
+}

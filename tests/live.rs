@@ -1,0 +1,218 @@
+//! A live pipeline on Mosquitto, with a step of one second.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, UNIX_EPOCH};
+
+use crate::support::{
+    Desk, Row, Started, free_port, mosquitto, mqtt_connect, mqtt_packet, mqtt_text, signal, wait_until,
+};
+
+fn now() -> i64 {
+    UNIX_EPOCH.elapsed().unwrap().as_secs() as i64
+}
+
+/// What the sensors say at a second. It follows no period, so a reading in the wrong place shows.
+fn is_present(second: i64) -> bool {
+    flow::Seed(0).numbered((second / 2) as u64).0.is_multiple_of(2) == (second % 2 == 0)
+}
+
+fn publish(stream: &mut TcpStream, topic: &str, payload: &str) {
+    stream.write_all(&mqtt_packet(0x32, &[&mqtt_text(topic)[..], &[0, 1], payload.as_bytes()].concat())).unwrap();
+    stream.read_exact(&mut [0; 4]).unwrap();
+}
+
+struct Home {
+    desk: Desk,
+    port: u16,
+    _broker: Started,
+}
+
+/// Sensors in houses `a` and `b` that report once a second, until they are dropped.
+struct Sensors(Arc<AtomicBool>, Option<JoinHandle<()>>);
+
+impl Drop for Sensors {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+        self.1.take().map(JoinHandle::join);
+    }
+}
+
+impl Home {
+    fn new() -> Self {
+        let port = free_port();
+        let desk = Desk::with(&include_str!("live.toml").replace("PORT", &port.to_string()));
+        Self { _broker: mosquitto(&desk, port, "allow_anonymous true"), desk, port }
+    }
+
+    fn edit(&self, old: &str, new: &str) {
+        assert!(self.desk.read("pipeline.toml").contains(old));
+        self.desk.write("pipeline.toml", self.desk.read("pipeline.toml").replace(old, new));
+    }
+
+    fn start(&self) -> Started {
+        let mut run = self.desk.start("out", "");
+        wait_until("it listens", || {
+            assert!(run.0.try_wait().unwrap().is_none(), "{}", self.desk.read("out.log"));
+            self.desk.read("out.log").contains("Listening to")
+        });
+        run
+    }
+
+    fn sensors(&self) -> Sensors {
+        let (stop, mut stream, mut second) =
+            (Arc::new(AtomicBool::new(false)), mqtt_connect(self.port, None).unwrap(), now());
+        let is_stopped = stop.clone();
+        let report = move || {
+            while !is_stopped.load(Ordering::Relaxed) {
+                second += 1;
+                wait_until("the next second", || now() >= second);
+                let (present, warmth) = (is_present(second), 20 + u8::from(is_present(second)));
+                for topic in ["a/sensor", "b/sensor"] {
+                    publish(
+                        &mut stream,
+                        topic,
+                        &format!(r#"{{"at": {second}, "temperature": {warmth}, "occupancy": {present}}}"#),
+                    );
+                }
+            }
+        };
+        Sensors(stop, Some(thread::spawn(report)))
+    }
+
+    /// Waits until a house has a prediction for a second from now, and gives all of its predictions by the second.
+    fn served(&self, house: &str) -> BTreeMap<i64, Row> {
+        let (wanted, mut rows) = (now() + 1, BTreeMap::new());
+        wait_until("a prediction comes", || {
+            thread::sleep(Duration::from_millis(200));
+            self.desk.succeed("report out");
+            rows = self
+                .desk
+                .predictions("out")
+                .into_iter()
+                .filter(|row| row.house == house)
+                .map(|row| (row.second, row))
+                .collect();
+            rows.range(wanted..).next().is_some()
+        });
+        rows
+    }
+}
+
+fn stop(mut run: Started) {
+    signal(run.0.id(), "TERM");
+    assert_eq!(run.end(), Some(0));
+}
+
+fn assert_whole(rows: &BTreeMap<i64, Row>, earlier: &BTreeMap<i64, Row>) {
+    assert!(
+        rows.keys().copied().eq(*earlier.keys().next().unwrap()..=*rows.keys().last().unwrap()),
+        "{:?}",
+        rows.keys()
+    );
+    assert!(rows.iter().all(|(second, row)| row.label == Some(is_present(*second))), "{rows:?}");
+    assert!(earlier.iter().all(|(second, row)| rows[second] == *row), "{earlier:?} became {rows:?}");
+}
+
+#[test]
+fn no_reading_is_lost_and_no_prediction_changes_through_kills_and_downtime() {
+    let home = Home::new();
+    let (run, _sensors) = (home.start(), home.sensors());
+    let early = home.served("a");
+    for name in ["gateway", "evaluator", "batcher", "comparator", "gateway"] {
+        wait_until("it runs", || run.child(name).inspect(|id| signal(*id, "KILL")).is_some());
+        thread::sleep(Duration::from_millis(700));
+    }
+    let middle = home.served("a");
+    drop(run);
+    thread::sleep(Duration::from_secs(4));
+    let run = home.start();
+    let late = home.served("a");
+    assert_whole(&middle, &early);
+    assert_whole(&late, &middle);
+
+    let trainers = ["trainer.lr", "trainer.tree"].map(|name| run.child(name).unwrap());
+    trainers.iter().for_each(|id| signal(*id, "STOP"));
+    thread::sleep(Duration::from_secs(9));
+    assert_whole(&home.served("a"), &late);
+    trainers.iter().for_each(|id| signal(*id, "CONT"));
+}
+
+#[test]
+fn an_edit_keeps_what_still_applies_and_says_what_starts_afresh() {
+    let home = Home::new();
+    let (run, _sensors) = (home.start(), home.sensors());
+    let before = home.served("a");
+    stop(run);
+    let rounds = home.desk.rounds("out");
+    home.edit(r#"a = ["a/+"]"#, r#"a = ["a/+"], b = ["b/+"]"#);
+    home.edit(r#"models = ["lr", "tree"]"#, "models = [\"knn\", \"lr\"]\nlr = { c = 5.0 }\nprocess = \"all\"");
+    let run = home.start();
+    let told = home.desk.read("out.log");
+    let lines = [
+        "learnt: gateway, preprocessor, batcher, comparator, evaluator\n",
+        "afresh: trainer.lr\n",
+        "New: trainer.knn\n",
+        "Gone: trainer.tree\n",
+    ];
+    assert!(lines.iter().all(|line| told.contains(line)), "{told}");
+    home.served("b");
+    assert_whole(&home.served("a"), &before);
+    let of_a =
+        |rounds: &[serde_json::Value]| rounds.iter().rfind(|round| round["house"] == "a").unwrap()["rows"].as_u64();
+    let later = home.desk.rounds("out");
+    assert!(later[..rounds.len()] == rounds && of_a(&later) > of_a(&rounds));
+    stop(run);
+
+    home.edit(r#"kind = "reading" }"#, r#"kind = "reading" }, { make = "clock" }"#);
+    let _run = home.start();
+    assert!(home.desk.read("out.log").contains("learnt: gateway\n  Starts afresh: preprocessor, batcher,"));
+    let rows = home.served("a");
+    assert!(rows.values().is_sorted_by_key(|row| row.round) && before.iter().all(|(second, row)| rows[second] == *row));
+    assert_eq!(home.desk.files("out/state").iter().filter(|file| file.ends_with("batcher/checkpoint")).count(), 1);
+}
+
+#[test]
+fn rejects_stay_within_the_retention_and_an_idle_pipeline_writes_nothing() {
+    let home = Home::new();
+    home.edit("[stages.gateway]", "retention_mb = 1\n[stages.gateway]");
+    home.edit("step = \"1s\"", "step = \"1h\"");
+    let (run, mut stream) = (home.start(), mqtt_connect(home.port, None).unwrap());
+    (0..900).for_each(|_| publish(&mut stream, "a/sensor", &"x".repeat(4000)));
+    publish(&mut stream, "a/sensor", &"[".repeat(3 << 20));
+    wait_until("all are rejected", || home.desk.succeed("report out").contains("rejected: 901 "));
+    stop(run);
+    home.desk.succeed("report out");
+    let rejects = home.desk.read("out/rejects.jsonl");
+    assert!((500_000..1_010_000).contains(&rejects.len()) && rejects.lines().last().unwrap().contains("limit of 1 MB"));
+
+    let _run = home.start();
+    let changes = || {
+        home.desk
+            .files("out")
+            .into_iter()
+            .map(|file| file.metadata().and_then(|file| file.modified()).ok())
+            .collect::<Vec<_>>()
+    };
+    wait_until("nothing is written for three seconds", || {
+        let before = changes();
+        thread::sleep(Duration::from_secs(3));
+        changes() == before
+    });
+}
+
+#[test]
+fn a_live_pipeline_is_checked_without_its_broker_and_never_shows_a_password() {
+    let text = include_str!("live.toml").replace("PORT", "1");
+    let desk = Desk::with(&text);
+    assert!(desk.succeed("graph pipeline.toml").contains("advice fed back from comparator"));
+    assert!(desk.fail("datasets export pipeline.toml --to rows.csv", 1).contains("is live"));
+    assert!(
+        !Desk::with(&text.replace("127.0.0.1", "me:hunter2@hub")).fail("check pipeline.toml", 2).contains("hunter2")
+    );
+    assert!(Desk::with(&text.replace("a/+", "a/#/b")).fail("check pipeline.toml", 2).contains("`houses` must be"));
+}
