@@ -55,7 +55,8 @@ fn drain(plan: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result
             worker.links.tick(now);
             lull *= u32::from(!has_moved && worker.links.is_drained());
         }
-        for (link, sender, frame) in std::mem::take(&mut *lock(&air)) {
+        let frames = std::mem::take(&mut *lock(&air));
+        for (link, sender, frame) in frames {
             let ends = [links[link].from.node, links[link].to].map(|node| plan.nodes[node].process.as_str());
             let receiver = (0..names.len()).find(|at| *at != sender && ends.contains(&names[*at]));
             receiver.inspect(|at| workers[*at].links.deliver(link, &frame, now));
