@@ -1,4 +1,4 @@
-//! Seven binary classifiers with cross-validation and metrics.
+//! Seven binary classifiers with cross-validation, metrics and export to ONNX.
 //!
 //! The same examples, settings and seed give the same model on any number of threads. Whatever a model learns about
 //! its columns (scales, fill values, bins) comes from its own training rows, so out-of-fold scores are out of sample.
@@ -25,6 +25,7 @@ mod linfa_traits;
 mod lr;
 mod mlp;
 mod model;
+pub mod onnx;
 mod points;
 mod sample;
 mod scaler;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     LrSettings, lbfgs,
     model::Classifier,
+    onnx::{Graph, Tensor},
     points::{Points, all_finite},
     sample::Sample,
     scaler::Scaler,
@@ -48,6 +49,12 @@ impl Classifier for Lr {
     fn predict_one(&self, row: &[f32], _: usize) -> f32 {
         let terms = self.scaler.scores(row).zip(&self.coefficients).map(|(score, coefficient)| score * coefficient);
         sigmoid(self.intercept + terms.sum::<f32>())
+    }
+
+    fn export(&self, graph: &mut Graph, rows: &Tensor, _: usize) -> Tensor {
+        let scores = self.scaler.export(graph, rows);
+        let log_odds = graph.dense(&scores, &self.coefficients, &[self.intercept]);
+        graph.node("Sigmoid", &[&log_odds])
     }
 
     fn is_sound(&self, features: usize) -> bool {

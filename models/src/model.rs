@@ -8,6 +8,7 @@ use crate::{
     knn::Knn,
     lr::Lr,
     mlp::Mlp,
+    onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
     svm::Svm,
@@ -26,6 +27,9 @@ pub(crate) trait Classifier: Sync {
     fn predict_one(&self, row: &[f32], features: usize) -> f32 {
         self.predict(Points::read_one(row, features))[0]
     }
+
+    /// Adds to `graph` what `predict` does to `rows`, in which a value is finite or NaN.
+    fn export(&self, graph: &mut Graph, rows: &Tensor, features: usize) -> Tensor;
 
     /// Whether the model can predict rows of this width. Loading asks, so that `predict` need not.
     fn is_sound(&self, features: usize) -> bool;
@@ -89,6 +93,20 @@ impl Model {
             [only] => predict(only),
             _ => chunks.into_par_iter().flat_map_iter(predict).collect(),
         }
+    }
+
+    /// An ONNX file that maps `features`, of shape `[N, columns]`, to `probability`, of shape `[N, 1]`.
+    pub fn to_onnx(&self) -> Vec<u8> {
+        let mut graph = Graph::new();
+        let features = graph.input("features", self.features);
+        let probability = graph.model(self, &features);
+        graph.output("probability", &probability);
+        graph.metadata("kind", self.kind().name());
+        graph.finish()
+    }
+
+    pub(crate) fn export(&self, graph: &mut Graph, rows: &Tensor) -> Tensor {
+        self.classifier().1.export(graph, rows, self.features)
     }
 
     fn predict(&self, rows: Points) -> Vec<f32> {

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    onnx::{Graph, Tensor},
     points::{Points, all_finite, is_known},
     sample::Sample,
 };
@@ -45,6 +46,14 @@ impl Scaler {
     /// As [`apply`](Self::apply) for one of a caller's rows. The columns that it lacks would be 0, and are left out.
     pub fn scores(&self, row: &[f32]) -> impl Iterator<Item = f32> {
         row.iter().zip(&self.means).zip(&self.scales).map(|((&value, &mean), &scale)| score(value, mean, scale))
+    }
+
+    /// As [`apply`](Self::apply), in an ONNX graph.
+    pub fn export(&self, graph: &mut Graph, rows: &Tensor) -> Tensor {
+        let [means, scales] = [&self.means, &self.scales].map(|values| graph.constant(values, &[values.len()]));
+        let centred = graph.node("Sub", &[rows, &means]);
+        let scores = graph.node("Mul", &[&centred, &scales]);
+        graph.clip_or(&scores, -FARTHEST, FARTHEST, 0.0)
     }
 
     pub fn varying_columns(&self) -> usize {

@@ -46,11 +46,13 @@ impl Default for SvmSettings {
 pub struct KnnSettings {
     /// Number of rows that vote.
     pub k: usize,
+    /// Most by which the odds of the rarer class are multiplied among equal rows that compete for the last votes.
+    pub tie_favour: f32,
 }
 
 impl Default for KnnSettings {
     fn default() -> Self {
-        Self { k: 5 }
+        Self { k: 5, tie_favour: 2.0 }
     }
 }
 
@@ -112,11 +114,22 @@ pub struct MlpSettings {
     pub tolerance: f32,
     /// Training winds down after this many passes in a row that make no progress or that overfit.
     pub patience: usize,
+    /// How far the loss is weighted towards the rarer class: 0 is not at all, and 1 gives both classes equal weight.
+    pub balance: f32,
 }
 
 impl Default for MlpSettings {
     fn default() -> Self {
-        Self { hidden: 100, epochs: 60, batch: 192, learning_rate: 0.008, l2: 1e-4, tolerance: 3e-4, patience: 5 }
+        Self {
+            hidden: 100,
+            epochs: 60,
+            batch: 192,
+            learning_rate: 0.008,
+            l2: 1e-4,
+            tolerance: 3e-4,
+            patience: 5,
+            balance: 0.1,
+        }
     }
 }
 
@@ -234,7 +247,10 @@ impl Settings {
                 self.within("gamma", svm.gamma, SCALE)?;
                 self.within("tolerance", svm.tolerance, 1e-5..=1.0)
             }
-            Self::Knn(knn) => self.within("k", knn.k, NEIGHBOURS),
+            Self::Knn(knn) => {
+                self.within("k", knn.k, NEIGHBOURS)?;
+                self.within("tie_favour", knn.tie_favour, 1.0..=1e6)
+            }
             Self::Tree(tree) => self.check_growth(tree.depth, tree.min_leaf, tree.bins),
             Self::Forest(forest) => {
                 self.within("trees", forest.trees, COUNT)?;
@@ -248,7 +264,8 @@ impl Settings {
                 self.within("learning_rate", mlp.learning_rate, SHARE)?;
                 self.within("l2", mlp.l2, PENALTY)?;
                 self.within("tolerance", mlp.tolerance, 0.0..=1.0)?;
-                self.within("patience", mlp.patience, COUNT)
+                self.within("patience", mlp.patience, COUNT)?;
+                self.within("balance", mlp.balance, 0.0..=1.0)
             }
             Self::Boost(boost) => {
                 self.within("trees", boost.trees, COUNT)?;

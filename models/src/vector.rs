@@ -3,12 +3,15 @@
 //! The width is the same on every CPU, which uses one register for it or several. A function that takes a `Simd`
 //! token must be inlined into [`vectorised!`], because only there may the compiler use the wider instructions.
 
-use std::{array, f32::consts::LOG2_E};
+use std::{array, f32::consts::LOG2_E, ops::Range};
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 use serde::{Deserialize, Serialize};
 
-use crate::points::all_finite;
+use crate::{
+    onnx::{Graph, Tensor},
+    points::all_finite,
+};
 
 pub(crate) const LANES: usize = 16;
 
@@ -46,6 +49,11 @@ impl Lanes {
             }
         }
         blocks
+    }
+
+    /// Some columns of [`blocks`](Self::blocks), one after another, each with its zeros after the last row.
+    pub fn columns(blocks: &[Self], width: usize, columns: Range<usize>) -> Vec<f32> {
+        columns.flat_map(|column| blocks.chunks_exact(width).flat_map(move |block| block[column].0)).collect()
     }
 
     pub fn all_finite(lanes: &[Self]) -> bool {
@@ -116,9 +124,23 @@ pub(crate) fn dots<S: Simd, const N: usize>(simd: S, block: &[Lanes], mut rows: 
     sums
 }
 
+/// Rounding as suits the CPU best, which is once for a multiplication and an addition if it can fuse them.
+pub(crate) const FAST: bool = false;
+/// Rounding after every operation, which gives the same bits on every CPU and in an ONNX graph.
+pub(crate) const PORTABLE: bool = true;
+
+#[inline(always)]
+pub(crate) fn multiply_add<const ROUNDING: bool, S: Simd>(a: Vector<S>, b: Vector<S>, sum: Vector<S>) -> Vector<S> {
+    if ROUNDING == PORTABLE { a * b + sum } else { a.mul_add(b, sum) }
+}
+
 /// The squared distances from a block's sixteen rows to each of `rows`.
 #[inline(always)]
-pub(crate) fn distances<S: Simd, const N: usize>(simd: S, block: &[Lanes], mut rows: [&[f32]; N]) -> [Vector<S>; N] {
+pub(crate) fn distances<const ROUNDING: bool, S: Simd, const N: usize>(
+    simd: S,
+    block: &[Lanes],
+    mut rows: [&[f32]; N],
+) -> [Vector<S>; N] {
     for row in &mut rows {
         *row = &row[..block.len()];
     }
@@ -127,26 +149,45 @@ pub(crate) fn distances<S: Simd, const N: usize>(simd: S, block: &[Lanes], mut r
         let column = block[index].load(simd);
         for (sum, row) in sums.iter_mut().zip(rows) {
             let difference = column - row[index];
-            *sum = difference.mul_add(difference, *sum);
+            *sum = multiply_add::<ROUNDING, S>(difference, difference, *sum);
         }
     }
     sums
 }
 
-/// `2^-x` for `x >= 0`. It levels off at `2^-40`, since arithmetic on subnormal numbers is very slow.
+/// Where [`decay`] levels off, since arithmetic on subnormal numbers is very slow.
+const DECAY_LIMIT: f32 = 40.0;
+/// `2^x` for `x` within a half of 0, from the highest power down.
+const SERIES: [f32; 6] = [1.327_647_2e-3, 9.675_541e-3, 5.550_713_3e-2, 0.240_221_2, 0.693_146_94, 1.0];
+
+/// `2^-x` for `x >= 0`.
 #[inline(always)]
-pub(crate) fn decay<S: Simd>(x: Vector<S>) -> Vector<S> {
+pub(crate) fn decay<const ROUNDING: bool, S: Simd>(x: Vector<S>) -> Vector<S> {
     // A sum of this size has no bits for a fraction, so its lowest bits hold the rounded exponent.
     const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-    const SERIES: [f32; 6] = [1.327_647_2e-3, 9.675_541e-3, 5.550_713_3e-2, 0.240_221_2, 0.693_146_94, 1.0];
-    let x = x.min(40.0);
+    let x = x.min(DECAY_LIMIT);
     let rounded = Vector::splat(x.simd, ROUNDER) - x;
     let fraction = Vector::splat(x.simd, ROUNDER) - rounded - x;
     let mut power = Vector::splat(x.simd, SERIES[0]);
     for &coefficient in &SERIES[1..] {
-        power = power.mul_add(fraction, coefficient);
+        power = multiply_add::<ROUNDING, S>(power, fraction, Vector::splat(x.simd, coefficient));
     }
     Vector::from_bits(power.to_bits() + (rounded.to_bits() << 23))
+}
+
+/// As [`decay`] with [`PORTABLE`] rounding, in an ONNX graph.
+pub(crate) fn export_decay(graph: &mut Graph, x: &Tensor) -> Tensor {
+    let x = graph.apply("Min", x, DECAY_LIMIT);
+    let rounded = graph.node("Round", &[&x]);
+    let fraction = graph.node("Sub", &[&rounded, &x]);
+    let mut power = graph.scalar(SERIES[0]);
+    for &coefficient in &SERIES[1..] {
+        let product = graph.node("Mul", &[&power, &fraction]);
+        power = graph.apply("Add", &product, coefficient);
+    }
+    let halvings: Vec<f32> = (0..=DECAY_LIMIT as u32).map(|times| 1.0 / (1_u64 << times) as f32).collect();
+    let scale = graph.lookup(&halvings, &rounded);
+    graph.node("Mul", &[&power, &scale])
 }
 
 /// What a model that gives log-odds gets wrong, where `signs` is 1 for a positive label and -1 for a negative one.
@@ -162,7 +203,7 @@ impl<S: Simd> Logistic<S> {
     #[inline(always)]
     pub fn new(log_odds: Vector<S>, signs: Vector<S>) -> Self {
         let margin = log_odds * signs;
-        let odds = decay(margin.abs() * LOG2_E);
+        let odds = decay::<FAST, S>(margin.abs() * LOG2_E);
         let likelier = Vector::splat(odds.simd, 1.0) / (odds + 1.0);
         let rarer = odds * likelier;
 

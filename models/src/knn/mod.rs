@@ -11,6 +11,7 @@ use self::{index::Index, search::Neighbour};
 use crate::{
     KnnSettings,
     model::Classifier,
+    onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
     scaler::{FARTHEST, Scaler},
@@ -21,6 +22,8 @@ use crate::{
 pub(crate) struct Knn {
     scaler: Scaler,
     k: usize,
+    /// Multiplies the odds of the positive class among rows that compete for the last seats.
+    tie_odds: f32,
     points: Points,
     votes: Vec<Vote>,
     /// Rebuilt after loading, which is quicker than checking a saved one.
@@ -34,6 +37,14 @@ struct Vote {
     rows: u32,
     positive: f32,
     negative: f32,
+}
+
+impl Vote {
+    /// The same total weight, with its odds multiplied by `odds`.
+    fn tilted(self, odds: f32) -> Self {
+        let scale = (self.positive + self.negative) / (odds * self.positive + self.negative);
+        Self { positive: scale * odds * self.positive, negative: scale * self.negative, ..self }
+    }
 }
 
 impl Knn {
@@ -50,20 +61,49 @@ impl Knn {
             vote.rows += sample.counts[row];
             *(if sample.labels[row] { &mut vote.positive } else { &mut vote.negative }) += sample.weights[row];
         }
-        Self { scaler, k: settings.k, points: points.select(&distinct), votes, index: OnceLock::new() }
+        let tie_odds =
+            ((-0.5 * sample.log_odds()).exp() as f32).clamp(settings.tie_favour.recip(), settings.tie_favour);
+        Self { scaler, k: settings.k, tie_odds, points: points.select(&distinct), votes, index: OnceLock::new() }
     }
 
-    /// A point with more rows than there are seats left fills those seats with its average vote.
+    /// A point with more rows than there are seats left fills those seats with its average vote, tilted towards the
+    /// rarer class. A plain average would almost never let that class win among the many equal rows of a sensor.
     fn tally(&self, neighbours: &[Neighbour]) -> f32 {
         let (mut seats, mut positive, mut negative) = (self.k as u32, 0.0, 0.0);
         for vote in neighbours.iter().filter_map(|neighbour| self.votes.get(neighbour.point as usize)) {
             let seated = vote.rows.min(seats);
+            let vote = if seated < vote.rows { vote.tilted(self.tie_odds) } else { *vote };
             let share = seated as f32 / vote.rows as f32;
             positive += share * vote.positive;
             negative += share * vote.negative;
             seats -= seated;
         }
         positive / (positive + negative)
+    }
+
+    /// As [`tally`](Self::tally), in an ONNX graph.
+    fn export_tally(&self, graph: &mut Graph, neighbours: &Tensor) -> Tensor {
+        let mut gather = |number: &dyn Fn(&Vote) -> f32| {
+            graph.gather(&self.votes.iter().map(number).collect::<Vec<_>>(), neighbours)
+        };
+        let rows = gather(&|vote| vote.rows as f32);
+        let weights = gather(&|vote| vote.positive + vote.negative);
+        let plain = gather(&|vote| vote.positive);
+        let tilted = gather(&|vote| vote.tilted(self.tie_odds).positive);
+
+        let claimed = graph.running_sums(&rows);
+        let excess = graph.apply("Sub", &claimed, self.k as f32);
+        let standing = graph.apply("Max", &excess, 0.0);
+        let seated = graph.node("Sub", &[&rows, &standing]);
+        let seated = graph.apply("Max", &seated, 0.0);
+        let shares = graph.node("Div", &[&seated, &rows]);
+        let is_tied = graph.node("Less", &[&seated, &rows]);
+        let positives = graph.node("Where", &[&is_tied, &tilted, &plain]);
+        let [positive, total] = [positives, weights].map(|weights| {
+            let cast = graph.node("Mul", &[&shares, &weights]);
+            graph.node("ReduceSum", &[&cast])
+        });
+        graph.node("Div", &[&positive, &total])
     }
 }
 
@@ -74,10 +114,20 @@ impl Classifier for Knn {
         search::nearest(index, &self.scaler.apply(rows), k).chunks_exact(k).map(|found| self.tally(found)).collect()
     }
 
+    fn export(&self, graph: &mut Graph, rows: &Tensor, features: usize) -> Tensor {
+        let scores = self.scaler.export(graph, rows);
+        let columns = (0..features).flat_map(|column| self.points.rows().map(move |point| point[column]));
+        graph.by_distances(&scores, features, &columns.collect::<Vec<_>>(), |graph, distances| {
+            let neighbours = graph.smallest(distances, self.k.min(self.votes.len()));
+            self.export_tally(graph, &neighbours)
+        })
+    }
+
     fn is_sound(&self, features: usize) -> bool {
         let is_weight = |weight| (0.0..=f32::MAX).contains(&weight);
         self.scaler.is_sound(features)
             && NEIGHBOURS.contains(&self.k)
+            && is_weight(self.tie_odds)
             && self.points.width == features
             && self.votes.len().checked_mul(features) == Some(self.points.values.len())
             && self.points.values.iter().all(|value| value.abs() <= FARTHEST)

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 use super::index::{Index, Node, norm};
 use crate::{
     points::Points,
-    vector::{LANES, Lanes, TILE, Vector, distances, dots, vectorised},
+    vector::{LANES, Lanes, PORTABLE, TILE, Vector, distances, dots, vectorised},
 };
 
 /// Ordered by distance and then by point, so that the order in which points are met does not matter.
@@ -113,7 +113,8 @@ impl Search<'_> {
     #[inline(always)]
     fn measure<S: Simd>(&mut self, simd: S, block: usize, query: usize) {
         let Index { width, blocks, order, .. } = self.index;
-        let [distances] = distances(simd, &blocks[block * width..][..*width], [self.queries.row(query)]);
+        let [distances] =
+            distances::<PORTABLE, S, 1>(simd, &blocks[block * width..][..*width], [self.queries.row(query)]);
         let mut lanes = distances.simd_le(self.reach(query)).to_bitmask();
         let found = &mut self.found[query * self.k..][..self.k];
         while lanes != 0 {

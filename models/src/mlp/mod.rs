@@ -10,6 +10,7 @@ use self::network::{Example, Gradient, Network};
 use crate::{
     MlpSettings, Random,
     model::Classifier,
+    onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
     scaler::Scaler,
@@ -33,12 +34,13 @@ impl Mlp {
     pub fn fit(settings: &MlpSettings, sample: &Sample, seed: u64) -> Self {
         let (scaler, points) = Scaler::fit(sample);
         let inputs = network::inputs(&points);
+        let class_weights = class_weights(sample, settings.balance);
         // Merged rows would make for fewer and noisier steps.
         let mut examples: Vec<Example> = (sample.unmerged().into_iter().map(|row| row as usize))
             .map(|row| Example {
                 inputs: inputs.row(row),
                 sign: sign(sample.labels[row]),
-                weight: sample.example_weight(row),
+                weight: sample.example_weight(row) * class_weights[usize::from(sample.labels[row])],
             })
             .collect();
         let mut random = Random::seed_from_u64(seed);
@@ -87,9 +89,25 @@ impl Classifier for Mlp {
         self.network.log_odds(&inputs, features).into_iter().map(sigmoid).collect()
     }
 
+    fn export(&self, graph: &mut Graph, rows: &Tensor, features: usize) -> Tensor {
+        let scores = self.scaler.export(graph, rows);
+        let log_odds = self.network.export(graph, &scores, features);
+        graph.node("Sigmoid", &[&log_odds])
+    }
+
     fn is_sound(&self, features: usize) -> bool {
         self.scaler.is_sound(features) && self.network.is_sound(features)
     }
+}
+
+/// For a negative and a positive example, the share of its class to the power `-balance`, scaled to average 1.
+///
+/// A rare class has its best MCC at a threshold below one half, and this moves the network's own one part of the way.
+fn class_weights(sample: &Sample, balance: f32) -> [f32; 2] {
+    let log_odds = sample.log_odds() as f32;
+    let shares = [-log_odds, log_odds].map(sigmoid);
+    let average: f32 = shares.iter().map(|share| share.powf(1.0 - balance)).sum();
+    shares.map(|share| share.powf(-balance) / average)
 }
 
 /// Decides the step size, and when to stop.

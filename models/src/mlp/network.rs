@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Random,
+    onnx::{Graph, Tensor},
     points::Points,
     vector::{LANES, Lanes, Logistic, TILE, Vector, dots, vectorised},
 };
@@ -57,7 +58,9 @@ impl Network {
     }
 
     pub fn is_sound(&self, features: usize) -> bool {
-        self.parameters.len() % (1 + input_width(features)) == 1 && Lanes::all_finite(&self.parameters)
+        self.parameters.len() > 1
+            && self.parameters.len() % (1 + input_width(features)) == 1
+            && Lanes::all_finite(&self.parameters)
     }
 
     pub fn log_odds(&self, inputs: &Points, features: usize) -> Vec<f32> {
@@ -69,6 +72,14 @@ impl Network {
             }
         });
         log_odds
+    }
+
+    /// As [`log_odds`](Self::log_odds), in an ONNX graph.
+    pub fn export(&self, graph: &mut Graph, scores: &Tensor, features: usize) -> Tensor {
+        let weights = |positions| Lanes::columns(&self.parameters[1..], 1 + input_width(features), positions);
+        let sums = graph.dense(scores, &weights(1..features + 1), &weights(features + 1..features + 2));
+        let activations = graph.node("Relu", &[&sums]);
+        graph.dense(&activations, &weights(0..1), &self.parameters[0].0[..1])
     }
 
     /// The log-odds of `rows`. Their activations go to `activations`, `stride` apart for each sixteen units.

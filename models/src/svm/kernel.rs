@@ -2,8 +2,9 @@ use fearless_simd::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    onnx::{Graph, Tensor},
     points::Points,
-    vector::{Lanes, Vector, decay, distances, vectorised},
+    vector::{FAST, LANES, Lanes, Vector, decay, distances, export_decay, multiply_add, vectorised},
 };
 
 /// A weighted sum of kernels, each centred on a row.
@@ -28,34 +29,49 @@ impl Expansion {
     }
 
     /// The sum at each of `rows`.
-    pub fn at(&self, rows: &[&[f32]]) -> Vec<f32> {
+    pub fn at<const ROUNDING: bool>(&self, rows: &[&[f32]]) -> Vec<f32> {
         let mut sums = Vec::with_capacity(rows.len());
         let (tiles, rest) = rows.as_chunks::<4>();
         vectorised!(simd => {
             for &tile in tiles {
-                sums.extend(self.at_tile(simd, tile));
+                sums.extend(self.at_tile::<ROUNDING, _, _>(simd, tile));
             }
             for &row in rest {
-                sums.extend(self.at_tile(simd, [row]));
+                sums.extend(self.at_tile::<ROUNDING, _, _>(simd, [row]));
             }
         });
         sums
     }
 
     #[inline(always)]
-    fn at_tile<S: Simd, const N: usize>(&self, simd: S, rows: [&[f32]; N]) -> [f32; N] {
+    fn at_tile<const ROUNDING: bool, S: Simd, const N: usize>(&self, simd: S, rows: [&[f32]; N]) -> [f32; N] {
         let mut sums = [Vector::splat(simd, 0.0); N];
         for (block, coefficients) in self.centres.chunks_exact(rows[0].len()).zip(&self.coefficients) {
-            let distances = distances(simd, block, rows);
+            let distances = distances::<ROUNDING, S, N>(simd, block, rows);
             for row in 0..N {
-                sums[row] = decay(distances[row]).mul_add(coefficients.load(simd), sums[row]);
+                let kernels = decay::<ROUNDING, S>(distances[row]);
+                sums[row] = multiply_add::<ROUNDING, S>(kernels, coefficients.load(simd), sums[row]);
             }
         }
         let mut totals = [0.0; N];
         for row in 0..N {
-            totals[row] = sums[row].reduce_sum();
+            totals[row] = if ROUNDING == FAST { sums[row].reduce_sum() } else { sums[row].to_array().iter().sum() };
         }
         totals
+    }
+
+    /// As [`at`](Self::at) with portable rounding, in an ONNX graph. Large terms cancel, so every bit counts.
+    pub fn export(&self, graph: &mut Graph, rows: &Tensor, width: usize) -> Tensor {
+        let coefficients = Lanes::columns(&self.coefficients, 1, 0..1);
+        let coefficients = graph.constant(&coefficients, &[coefficients.len()]);
+        graph.by_distances(rows, width, &Lanes::columns(&self.centres, width, 0..width), |graph, distances| {
+            let kernels = export_decay(graph, distances);
+            let terms = graph.node("Mul", &[&kernels, &coefficients]);
+            let blocks = graph.reshape(&terms, &[-1, LANES as i64]);
+            let lanes = graph.ordered_sum(&blocks);
+            let total = graph.ordered_sum(&lanes);
+            graph.reshape(&total, &[1])
+        })
     }
 
     pub fn is_sound(&self, features: usize) -> bool {
@@ -90,7 +106,7 @@ impl<'a> Cache<'a> {
         }
         let (start, centre) = (self.rows.len(), self.members[member]);
         for block in self.blocks.chunks_exact(centre.len()) {
-            self.rows.push(Lanes(decay(distances(simd, block, [centre])[0]).to_array()));
+            self.rows.push(Lanes(decay::<FAST, S>(distances::<FAST, S, 1>(simd, block, [centre])[0]).to_array()));
         }
         self.starts[member] = Some(start);
         start

@@ -13,10 +13,11 @@ use self::{kernel::Expansion, solver::Dual};
 use crate::{
     SvmSettings,
     model::Classifier,
+    onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
     scaler::Scaler,
-    vector::{Lanes, Logistic, Vector, sigmoid, sign, vectorised},
+    vector::{Lanes, Logistic, PORTABLE, Vector, sigmoid, sign, vectorised},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,8 +48,17 @@ impl Svm {
 impl Classifier for Svm {
     fn predict(&self, rows: Points) -> Vec<f32> {
         let rows = stretched(self.scaler.apply(rows), self.stretch);
-        let sums = self.support.at(&rows.rows().collect::<Vec<_>>());
+        let sums = self.support.at::<PORTABLE>(&rows.rows().collect::<Vec<_>>());
         sums.into_iter().map(|sum| sigmoid(self.steepness * (sum + self.bias))).collect()
+    }
+
+    fn export(&self, graph: &mut Graph, rows: &Tensor, features: usize) -> Tensor {
+        let scores = self.scaler.export(graph, rows);
+        let rows = graph.apply("Mul", &scores, self.stretch);
+        let sums = self.support.export(graph, &rows, features);
+        let margins = graph.apply("Add", &sums, self.bias);
+        let log_odds = graph.apply("Mul", &margins, self.steepness);
+        graph.node("Sigmoid", &[&log_odds])
     }
 
     fn is_sound(&self, features: usize) -> bool {

@@ -7,7 +7,10 @@ use super::{
     kernel::{Cache, Expansion},
     smo,
 };
-use crate::{points::Points, vector::vectorised};
+use crate::{
+    points::Points,
+    vector::{FAST, vectorised},
+};
 
 /// Rows that join the working set in each round from either end of the residuals.
 const JOINING: usize = 96;
@@ -178,7 +181,7 @@ impl<'a> Dual<'a> {
 }
 
 fn subtract(changes: &Expansion, points: &Points, rows: &[usize], variables: &mut [Variable]) {
-    let sums = changes.at(&rows.iter().map(|&row| points.row(row)).collect::<Vec<_>>());
+    let sums = changes.at::<FAST>(&rows.iter().map(|&row| points.row(row)).collect::<Vec<_>>());
     for (&row, sum) in rows.iter().zip(sums) {
         variables[row].residual -= sum;
     }

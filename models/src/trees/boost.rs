@@ -7,11 +7,12 @@ use super::{
     cut::{Rules, Sums, TARGET, WEIGHT},
     grow::Growth,
     inherited::Inherited,
-    tree::{Slots, Tree, sum_for_row},
+    tree::{Slots, Tree, export_sums, sum_for_row},
 };
 use crate::{
     BoostSettings, Random,
     model::Classifier,
+    onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
     vector::{LANES, Lanes, Logistic, sigmoid, sign, vectorised},
@@ -68,6 +69,12 @@ impl Classifier for Boost {
 
     fn predict_one(&self, row: &[f32], features: usize) -> f32 {
         sigmoid(self.prior + sum_for_row(&self.trees, row, features))
+    }
+
+    fn export(&self, graph: &mut Graph, rows: &Tensor, _: usize) -> Tensor {
+        let sums = export_sums(&self.trees, graph, rows);
+        let log_odds = graph.apply("Add", &sums, self.prior);
+        graph.node("Sigmoid", &[&log_odds])
     }
 
     fn is_sound(&self, features: usize) -> bool {

@@ -8,9 +8,15 @@ use super::{
     grow::Growth,
     sampled::Sampled,
     scatter::scatter,
-    tree::{Slots, Tree, sum_for_row},
+    tree::{Slots, Tree, export_sums, sum_for_row},
 };
-use crate::{ForestSettings, Random, TreeSettings, model::Classifier, points::Points, sample::Sample};
+use crate::{
+    ForestSettings, Random, TreeSettings,
+    model::Classifier,
+    onnx::{Graph, Tensor},
+    points::Points,
+    sample::Sample,
+};
 
 /// Trees whose leaves hold the positive share of their rows' weight. A decision tree is a forest of one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +58,11 @@ impl Classifier for Forest {
 
     fn predict_one(&self, row: &[f32], features: usize) -> f32 {
         sum_for_row(&self.trees, row, features) / self.trees.len() as f32
+    }
+
+    fn export(&self, graph: &mut Graph, rows: &Tensor, _: usize) -> Tensor {
+        let sums = export_sums(&self.trees, graph, rows);
+        graph.apply("Div", &sums, self.trees.len() as f32)
     }
 
     fn is_sound(&self, features: usize) -> bool {

@@ -4,7 +4,10 @@ use std::array;
 
 use serde::{Deserialize, Serialize};
 
-use crate::points::{Points, is_known};
+use crate::{
+    onnx::{Attribute, Graph, Tensor},
+    points::{Points, is_known},
+};
 
 /// Descents made side by side, each hiding the others' waits for memory.
 const ABREAST: usize = 8;
@@ -117,6 +120,36 @@ fn sum_for_slots(trees: &[Tree], slots: &[f32]) -> f32 {
         descend::<ABREAST>(|lane| &group[lane].0, |_| slots).iter().for_each(|value| sum += value);
     }
     rest.iter().fold(sum, |sum, tree| sum + descend::<1>(|_| &tree.0, |_| slots)[0])
+}
+
+/// As [`Slots::sums`], in an ONNX graph.
+pub(super) fn export_sums(trees: &[Tree], graph: &mut Graph, rows: &Tensor) -> Tensor {
+    // The operator needs at least one tree.
+    let nothing = [Tree(vec![Node::leaf(0, 0.0)])];
+    let trees = if trees.is_empty() { &nothing } else { trees };
+    let nodes =
+        || (0..).zip(trees).flat_map(|(tree, nodes)| (0..).zip(&nodes.0).map(move |(at, node)| (tree, at, node)));
+    let leaves = || nodes().filter(|(.., node)| node.slot == 0);
+    let of_forks = |number: fn(&Node) -> u32| {
+        Attribute::Ints(nodes().map(|(.., node)| if node.slot == 0 { 0 } else { number(node).into() }).collect())
+    };
+    let modes = nodes().map(|(.., node)| if node.slot == 0 { "LEAF" } else { "BRANCH_LEQ" });
+    let attributes = vec![
+        ("n_targets", Attribute::Int(1)),
+        ("nodes_treeids", Attribute::Ints(nodes().map(|(tree, ..)| tree).collect())),
+        ("nodes_nodeids", Attribute::Ints(nodes().map(|(_, at, _)| at).collect())),
+        ("nodes_modes", Attribute::Strings(modes.collect())),
+        ("nodes_values", Attribute::Floats(nodes().map(|(.., node)| node.number).collect())),
+        ("nodes_featureids", of_forks(|fork| (fork.slot - 1) / 2)),
+        ("nodes_missing_value_tracks_true", of_forks(|fork| fork.slot % 2)),
+        ("nodes_truenodeids", of_forks(|fork| fork.next)),
+        ("nodes_falsenodeids", of_forks(|fork| fork.next + 1)),
+        ("target_treeids", Attribute::Ints(leaves().map(|(tree, ..)| tree).collect())),
+        ("target_nodeids", Attribute::Ints(leaves().map(|(_, at, _)| at).collect())),
+        ("target_ids", Attribute::Ints(leaves().map(|_| 0).collect())),
+        ("target_weights", Attribute::Floats(leaves().map(|(.., leaf)| leaf.number).collect())),
+    ];
+    graph.tree_ensemble(rows, attributes)
 }
 
 #[inline(always)]

@@ -2,8 +2,9 @@
 
 use mlflow_iot_models::{Error, Folds, Kind, Model, cross_validate, fit, validate_and_fit};
 use ndarray::{ShapeBuilder, s};
+use serde_json::json;
 
-use crate::table::{SEED, Table, assert_close, quick, saved};
+use crate::table::{SEED, Table, assert_close, quick, saved, settings};
 
 macro_rules! for_every_kind {
     ($($check:ident),* $(,)?) => {
@@ -112,9 +113,14 @@ fn predicts_the_prior_when_no_column_varies(kind: Kind) {
     let mut table = Table::noisy(400, 2, 1);
     table.x.fill(f32::NAN);
     table.labels = (0..400).map(|row| row % 4 == 0).collect();
+    let settings = match kind {
+        Kind::Knn => settings(kind, json!({"tie_favour": 1})),
+        Kind::Mlp => settings(kind, json!({"hidden": 20, "batch": 32, "balance": 0})),
+        _ => quick(kind),
+    };
     // The SVM's probability is only a squashed margin.
     let tolerance = if kind == Kind::Svm { 0.24 } else { 0.03 };
-    assert_close(&[table.fit(&quick(kind)).probability(&[1.0, 2.0])], &[0.25], tolerance);
+    assert_close(&[table.fit(&settings).probability(&[1.0, 2.0])], &[0.25], tolerance);
 }
 
 fn needs_both_classes(kind: Kind) {

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod inputs;
+mod onnx;
 mod oracles;
 mod properties;
 mod table;

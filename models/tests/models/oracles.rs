@@ -38,6 +38,23 @@ fn knn_gives_a_repeated_row_a_seat_for_each_copy() {
 }
 
 #[test]
+fn knn_tilts_only_a_tie_towards_the_rarer_class() {
+    // At 0 five rows fill the seats exactly, and at 1 ten compete for them. In both places 40% are of the rare class.
+    for (common_rows, tie_favour, factor) in [(15, 9.0, 2.0), (45, 9.0, 3.0), (45, 2.0, 2.0), (45, 1.0, 1.0)] {
+        for rare in [true, false] {
+            let place = |row| [0, 5, 15].iter().rposition(|&first| row >= first).unwrap() as f32;
+            let rows = 15 + common_rows;
+            let labels = (0..rows).map(|row| (row < 15 && row % 5 < 2) == rare).collect();
+            let x = Array2::from_shape_fn((rows, 1), |(row, _)| place(row));
+            let table = Table { x, labels, weights: vec![1.0; rows] };
+            let model = table.fit(&settings(Kind::Knn, json!({"tie_favour": tie_favour})));
+            let found = [0.0, 1.0].map(|x| (model.probability(&[x]) - f32::from(!rare)).abs());
+            assert_close(&found, &[0.4, 0.4 * factor / (0.4 * factor + 0.6)], 1e-6);
+        }
+    }
+}
+
+#[test]
 fn lr_stops_where_the_penalised_loss_is_flat() {
     for c in [0.01, 1.0] {
         let table = Table::noisy(500, 7, 1);
@@ -87,6 +104,16 @@ fn scaled_models_fill_a_missing_value_with_the_mean() {
     for kind in [Kind::Lr, Kind::Svm, Kind::Knn, Kind::Mlp] {
         let model = table.fit(&Settings::new(kind));
         assert_close(&[model.probability(&[f32::NAN, 0.4])], &[model.probability(&[mean, 0.4])], 1e-4);
+    }
+}
+
+#[test]
+fn mlp_takes_its_balance_off_the_log_odds_of_the_classes() {
+    for (rare, balance) in [(true, 0.5_f32), (false, 0.5), (true, 1.0)] {
+        let labels = (0..2000).map(|row| (row % 10 == 0) == rare).collect();
+        let table = Table { x: Array2::zeros((2000, 1)), labels, weights: vec![1.0; 2000] };
+        let probability = table.fit(&settings(Kind::Mlp, json!({"balance": balance}))).probability(&[0.0]);
+        assert_close(&[(probability - f32::from(!rare)).abs()], &[1.0 / (1.0 + 9_f32.powf(1.0 - balance))], 0.03);
     }
 }
 
