@@ -1,22 +1,6 @@
 //! Wrong pipelines, damaged data and odd houses.
 
-use crate::support::{DEFAULT, Desk, PAPER, TINY};
-
-/// A log of five days with a message a minute. `occupancy` gives the label at a minute of the day.
-fn log(occupancy: fn(u32) -> Option<bool>) -> String {
-    let line = |minute: u32| {
-        let (day, of_day) = (1 + minute / 1440, minute % 1440);
-        let label = occupancy(of_day).map_or(String::new(), |present| format!(r#", ""occupancy"": {present}"#));
-        let (time, warmth) =
-            (format!("2024-03-{day:02} {:02}:{:02}:00", of_day / 60, of_day % 60), 20 + u32::from(is_evening(of_day)));
-        format!(r#"{time},"{{""temperature"": {warmth}.{}, ""pressure"": 1000{label}}}""#, minute % 7)
-    };
-    ["date,info".into()].into_iter().chain((0..5 * 1440).map(line)).collect::<Vec<_>>().join("\n") + "\n"
-}
-
-fn is_evening(minute: u32) -> bool {
-    (1080..1320).contains(&minute)
-}
+use crate::support::{DEFAULT, Desk, PAPER, TINY, is_evening, log};
 
 #[test]
 fn a_wrong_pipeline_gets_all_its_errors_with_their_lines() {

@@ -24,6 +24,22 @@ pub fn simulated(houses: u32, days: u32) -> String {
     DEFAULT.replace("step = ", &format!("simulator = {{ houses = {houses}, days = {days} }}\nstep = "))
 }
 
+/// A log of five days with a message a minute. `occupancy` gives the label at a minute of the day.
+pub fn log(occupancy: fn(u32) -> Option<bool>) -> String {
+    let line = |minute: u32| {
+        let (day, of_day) = (1 + minute / 1440, minute % 1440);
+        let label = occupancy(of_day).map_or(String::new(), |present| format!(r#", ""occupancy"": {present}"#));
+        let (time, warmth) =
+            (format!("2024-03-{day:02} {:02}:{:02}:00", of_day / 60, of_day % 60), 20 + u32::from(is_evening(of_day)));
+        format!(r#"{time},"{{""temperature"": {warmth}.{}, ""pressure"": 1000{label}}}""#, minute % 7)
+    };
+    ["date,info".into()].into_iter().chain((0..5 * 1440).map(line)).collect::<Vec<_>>().join("\n") + "\n"
+}
+
+pub fn is_evening(minute: u32) -> bool {
+    (1080..1320).contains(&minute)
+}
+
 /// By how much the seeded searches are prolonged.
 pub fn effort() -> u64 {
     std::env::var("MLFLOW_IOT_EFFORT").map_or(1, |effort| effort.parse().unwrap())
@@ -120,7 +136,25 @@ impl Desk {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_mlflow-iot"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        // A developer's own MLflow server is none of the tests' business.
+        command.env_remove("MLFLOW_TRACKING_URI").env_remove("MLFLOW_EXPERIMENT_NAME");
         command
+    }
+
+    /// Runs a script of `tests/python`, expects success, and gives the standard output.
+    pub fn python(&self, arguments: &str) -> String {
+        let mut words = arguments.split_whitespace();
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python").join(words.next().unwrap());
+        let mut python = Command::new("python3");
+        let output = python
+            .arg(script)
+            .args(words)
+            .env("MLFLOW_DISABLE_TELEMETRY", "true")
+            .current_dir(self.0.path())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// Expects success, and gives the standard output.
@@ -226,7 +260,8 @@ pub fn is_alive(id: u32) -> bool {
     status(id, "State").is_some_and(|state| !state.starts_with('Z'))
 }
 
-pub fn signal(id: u32, name: &str) {
+/// A negative id stands for a process group.
+pub fn signal(id: impl std::fmt::Display, name: &str) {
     Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).stderr(Stdio::null()).status().unwrap();
 }
 

@@ -22,7 +22,7 @@ impl Failure {
 
     /// As is usual for a program that a signal has stopped.
     pub fn interrupted() -> Self {
-        Self { message: "The run is not finished.".into(), status: 130 }
+        Self { message: "Stopped before the end.".into(), status: 130 }
     }
 
     pub fn show(self) -> ExitCode {

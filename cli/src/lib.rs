@@ -1,7 +1,10 @@
 //! The `mlflow-iot` command. A program that calls [`main`] with a larger registry gets stage kinds of its own.
 
+mod bench;
 mod check;
+mod compare;
 mod datasets;
+mod export;
 mod failure;
 mod graph;
 mod init;
@@ -9,7 +12,10 @@ mod pipeline;
 mod predict;
 mod report;
 mod run;
+mod tap;
+mod top;
 mod train;
+mod transport;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -33,12 +39,23 @@ enum Command {
     Graph(graph::Arguments),
     /// Run a pipeline, or continue a run that stopped
     Run(run::Arguments),
+    /// Run a pipeline over both transports in turns, and compare them
+    Compare(compare::Arguments),
     /// Sum up a run, and write out its predictions so far
     Report(report::Arguments),
+    /// Show each stage of a running run: rate, lag, memory and restarts
+    Top(top::Arguments),
+    /// Print a stage's output as JSON lines
+    Tap(tap::Arguments),
     /// Validate classifiers on any table
     Train(train::Arguments),
     /// Apply a saved model to data
     Predict(predict::Arguments),
+    /// Write a saved model as ONNX
+    Export(export::Arguments),
+    /// Measure the transports
+    #[command(subcommand)]
+    Bench(bench::Command),
     /// List the data sets, or export a pipeline's rows
     #[command(subcommand)]
     Datasets(datasets::Command),
@@ -74,6 +91,11 @@ pub fn main(registry: &Registry) -> ExitCode {
         Command::Graph(arguments) => graph::main(&arguments, registry),
         Command::Run(arguments) => run::main(arguments, registry),
         Command::Report(arguments) => report::main(&arguments),
+        Command::Compare(arguments) => compare::main(arguments, registry),
+        Command::Top(arguments) => top::main(&arguments),
+        Command::Tap(arguments) => tap::main(&arguments),
+        Command::Export(arguments) => export::main(&arguments),
+        Command::Bench(command) => bench::main(&command),
         Command::Train(arguments) => train::main(&arguments),
         Command::Predict(arguments) => predict::main(&arguments, registry),
         Command::Datasets(command) => datasets::main(&command, registry),

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use datasets::TableWriter;
 use flow::plan::{OutletId, Registry, Surroundings, compile};
-use flow::{Key, Record, Span};
+use flow::{Key, Record, Schema, Span, Type, Value};
 use report::{prediction_columns, prediction_values};
 use stages::{Example, SavedModel, Serving, Stream};
 
@@ -23,9 +23,12 @@ pub struct Arguments {
     /// The data's time zone [default: that of the house which the model served]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
+    /// Add the model's inputs as columns, as an ONNX export takes them
+    #[arg(long)]
+    features: bool,
 }
 
-fn load(path: &Path) -> Result<SavedModel, Failure> {
+pub fn load(path: &Path) -> Result<SavedModel, Failure> {
     let files = path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let path =
         &files.filter(|file| file.extension().is_some_and(|ending| ending == "model")).max().unwrap_or(path.into());
@@ -60,10 +63,15 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
         tell("note: this model was trained on simulated data");
     }
 
+    let inputs = ["minute_of_week"]
+        .into_iter()
+        .chain(model.stream.features.iter().map(String::as_str))
+        .filter(|_| arguments.features);
+    let columns = [prediction_columns(), Schema::new(inputs.map(|name| (name, Type::Number))).columns].concat();
     let mut writer = match &arguments.to {
         Some(path) => require_new(path)
-            .and_then(|()| TableWriter::create(path, &prediction_columns(), &found.credits).map_err(Failure::call))?,
-        None => TableWriter::print(&prediction_columns())?,
+            .and_then(|()| TableWriter::create(path, &columns, &found.credits).map_err(Failure::call))?,
+        None => TableWriter::print(&columns)?,
     };
     let mut houses = BTreeMap::<Key, Serving>::new();
     drain(&plan, registry, &[OutletId { node: plan.nodes.len() - 1, outlet: 0 }], |record| {
@@ -71,7 +79,11 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
             Example::read(&record).ok_or_else(|| flow::Error::damaged("the model's pipeline makes no features"))?;
         let served = model.serve(houses.entry(record.key.clone()).or_default(), record.time, &example);
         let label = example.label.filter(|_| model.stream.horizon == Span::ZERO);
-        writer.write(Record { values: prediction_values(served, label), ..record })
+        let inputs = [f32::from(example.minute_of_week)].into_iter().chain(example.features.iter().copied());
+        let cells = inputs
+            .filter(|_| arguments.features)
+            .map(|x| if x.is_nan() { Value::Null } else { Value::Number(x.into()) });
+        writer.write(Record { values: prediction_values(served, label).into_iter().chain(cells).collect(), ..record })
     })?;
     Ok(writer.finish()?)
 }

@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use report::Summary;
+use report::{Summary, Tracker};
 use runtime::RunFolder;
 
-use crate::{Failure, print};
+use crate::{Failure, print, tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,5 +14,15 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let run = RunFolder::open(&arguments.run)?;
     let summary = run.turn_to_publish().and_then(|_turn| Summary::of(&run, !run.has_finished()))?;
-    print(format_args!("{summary}Results: {}\n", arguments.run.display()))
+    // A run that is going does its own copying.
+    let tracker = run.status().is_none().then(|| Tracker::start(&arguments.run, &run.plan.mlflow, tell)).transpose()?;
+    show(&summary, &arguments.run, tracker.flatten())
+}
+
+/// Prints a summary, and then lets MLflow catch up.
+pub fn show(summary: &Summary, folder: &Path, tracker: Option<Tracker>) -> Result<(), Failure> {
+    print(format_args!("{summary}Results: {}\n", folder.display()))?;
+    let behind = |trouble| format!("{trouble}\n`mlflow-iot report {}` sends it the rest.", folder.display());
+    tracker.into_iter().for_each(|tracker| tell(tracker.finish().unwrap_or_else(behind)));
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod gateway;
 mod houses;
+pub mod mlflow;
 pub mod mqtt;
 
 pub use gateway::KIND as GATEWAY;

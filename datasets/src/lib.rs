@@ -17,7 +17,7 @@ pub use cell::{excerpt, time as read_time};
 pub use gateway::KIND as GATEWAY;
 pub use shaping::{Shapes, Shaping};
 pub use table::Table;
-pub use writer::TableWriter;
+pub use writer::{TableWriter, csv_of};
 
 /// An error about a file, which names it.
 fn failure(path: &std::path::Path, cause: impl std::fmt::Display) -> flow::Error {

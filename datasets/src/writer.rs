@@ -38,6 +38,14 @@ fn inert(text: &str) -> Cow<'_, str> {
     if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}").into() } else { text.into() }
 }
 
+/// Rows of text and numbers as CSV.
+pub fn csv_of(rows: impl IntoIterator<Item = Vec<String>>) -> Result<Vec<u8>, Error> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    let cell = |text: String| if text.parse::<f64>().is_ok() { text } else { inert(&text).into_owned() };
+    rows.into_iter().try_for_each(|row| writer.write_record(row.into_iter().map(cell))).map_err(Error::failed)?;
+    writer.into_inner().map_err(Error::failed)
+}
+
 fn csv_to(to: Box<dyn Write>, columns: &[Column]) -> csv::Result<Format> {
     let mut writer = csv::Writer::from_writer(to);
     let names = ["house", "time"].into_iter().chain(columns.iter().map(|column| column.name.as_str()));

@@ -1,15 +1,26 @@
-//! What people see of a run: its progress, its summary and its predictions.
+//! What people see of a run: its progress, its summary, its predictions and its report, here or in MLflow.
 
 mod baseline;
+mod calendar;
+mod chart;
+mod compare;
+mod html;
 mod predictions;
 mod progress;
 mod rounds;
+mod serve;
 mod summary;
 mod table;
 mod tally;
 mod text;
+mod top;
+mod tracking;
 
+pub use compare::{Comparison, Trial, environment};
 pub use predictions::{prediction_columns, prediction_values};
 pub use progress::Progress;
+pub use serve::Server;
 pub use summary::Summary;
 pub use table::{grouped, table};
+pub use top::top;
+pub use tracking::Tracker;

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use datasets::TableWriter;
-use flow::{Column, Error, Key, Record, Schema, Time, Type, Value};
+use flow::{Column, Error, Key, Record, Schema, Span, Time, Type, Value};
 use stages::{Prediction, Served};
 use twox_hash::XxHash3_128;
 
 use crate::baseline::Clock;
+use crate::calendar::Calendar;
 use crate::tally::Tally;
 
 /// The columns of `predictions.parquet` after `house` and `time`.
@@ -41,6 +42,22 @@ pub struct Tallies {
     pub same_as_now: Tally,
 }
 
+impl Tallies {
+    /// Says plainly whether the model beats the clock.
+    pub fn verdict(&self) -> String {
+        let [model, clock] = [&self.model, &self.clock].map(|tally| tally.whole().mcc());
+        let scores = format!("an MCC of {model:.2} against {clock:.2}");
+        match self.model.interval(Some(&self.clock)).filter(|_| self.model.can_judge()) {
+            None => "There are too few scored labels to say whether the model beats the clock baseline.".into(),
+            Some([low, _]) if low > 0.0 => format!("The model beats the clock baseline, with {scores}."),
+            Some([_, high]) if high < 0.0 => format!("The model does not beat the clock baseline: it has {scores}."),
+            Some(_) => {
+                format!("The model and the clock baseline are level within the noise between days, with {scores}.")
+            }
+        }
+    }
+}
+
 struct Waiting {
     time: Time,
     prediction: Prediction,
@@ -52,6 +69,8 @@ struct Waiting {
 pub struct House {
     pub tallies: Tallies,
     pub served_rows: u64,
+    pub calendar: Calendar,
+    step: Span,
     digest: XxHash3_128,
     clock: Clock,
     last_label: bool,
@@ -61,6 +80,7 @@ pub struct House {
 
 #[derive(Default)]
 pub struct Scorer {
+    pub step: Span,
     pub houses: BTreeMap<Key, House>,
     pub writer: Option<TableWriter>,
 }
@@ -79,6 +99,8 @@ impl House {
         {
             let label = label.filter(|_| time + prediction.horizon == now);
             label.inspect(|label| self.clock.learn(prediction.minute_of_week, *label));
+            let answer = prediction.served.as_ref().map(|served| (served.probability, served.predicted));
+            self.calendar.add(time + prediction.horizon, prediction.minute_of_week, answer, label, self.step);
             let Some(served) = prediction.served else { continue };
             self.served_rows += 1;
             self.digest.write(&time.0.to_le_bytes());
@@ -101,7 +123,7 @@ impl Scorer {
     pub fn add(&mut self, record: &Record) -> Result<(), Error> {
         let prediction = Prediction::read(record).ok_or_else(|| Error::damaged("a prediction cannot be read"))?;
         let (house, time, label) = (self.houses.entry(record.key.clone()).or_default(), record.time, prediction.label);
-        house.last_label = label.unwrap_or(house.last_label);
+        (house.last_label, house.step) = (label.unwrap_or(house.last_label), self.step);
         let clock = house.clock.predict(time, prediction.minute_of_week);
         house.waiting.push_back(Waiting { time, prediction, clock, present_now: house.last_label });
         house.settle(&record.key, time, label, &mut self.writer)

@@ -22,6 +22,14 @@ pub struct Progress<'a> {
     reading: ProgressBar,
     predicting: ProgressBar,
     shown: Instant,
+    moments: Option<Vec<Moment>>,
+}
+
+/// How far a run had come at one time.
+pub struct Moment {
+    pub seconds: f64,
+    pub rows: u64,
+    pub mcc: Option<f64>,
 }
 
 impl<'a> Progress<'a> {
@@ -35,12 +43,38 @@ impl<'a> Progress<'a> {
         let style = ProgressStyle::with_template("{prefix:10} {bar:24} {percent:>3}%  ETA {eta:>3}  {wide_msg}")
             .expect("the template is sound");
         let bar = |name| screen.add(ProgressBar::new(LENGTH as u64).with_style(style.clone()).with_prefix(name));
-        Self { plan, reading: bar("reading"), predicting: bar("predicting"), screen, shown: Instant::now() }
+        Self {
+            plan,
+            reading: bar("reading"),
+            predicting: bar("predicting"),
+            screen,
+            shown: Instant::now(),
+            moments: None,
+        }
+    }
+
+    /// Also keeps a [`Moment`] for each report of the evaluator.
+    pub fn recording(mut self) -> Self {
+        self.moments = Some(Vec::new());
+        self
+    }
+
+    pub fn into_moments(mut self) -> Vec<Moment> {
+        self.moments.take().unwrap_or_default()
     }
 }
 
 impl Watcher for Progress<'_> {
     fn progress(&mut self, measures: &Measures) {
+        let plan = self.plan;
+        let only = |kind| plan.of_kind(kind).last().map(|node| &measures.standings[node]);
+        if let Some((moments, evaluator)) =
+            self.moments.as_mut().and_then(|moments| Some((moments, only("evaluator")?)))
+        {
+            let moment =
+                Moment { seconds: measures.seconds, rows: evaluator.sent[0], mcc: evaluator.figures["mcc"].as_f64() };
+            moments.extend(moments.last().is_none_or(|last| last.rows != moment.rows).then_some(moment));
+        }
         if self.shown.elapsed() < if self.screen.is_hidden() { LINE.max(self.reading.elapsed() / 10) } else { REDRAW } {
             return;
         }
@@ -48,7 +82,6 @@ impl Watcher for Progress<'_> {
         let sources = || measures.standings.iter().filter(|standing| standing.taken.is_empty());
         let read = sources().filter_map(|source| source.read).sum::<f64>() / sources().count() as f64;
         let rows: u64 = gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum();
-        let only = |kind| self.plan.of_kind(kind).next().map(|node| &measures.standings[node]);
         let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[0]);
         let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
         let rounds = only("comparator").and_then(|comparator| comparator.figures["rounds"].as_u64()).unwrap_or(0);

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 
+use flow::Time;
 use runtime::{Error, RunFolder};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use stages::Occasion;
 use stages::comparator::{Decision, ROUNDS};
 
 /// One model across all contests.
@@ -20,12 +22,16 @@ pub struct Entrant {
     pub seconds: Option<f64>,
 }
 
-/// What was last decided for a house, or for the shared model.
+/// What has been decided for a house, or for the shared model.
 #[derive(Default)]
 pub struct Latest {
     pub model: Option<String>,
     pub shared: bool,
     pub importance: BTreeMap<String, f32>,
+    /// Each model's validation MCC at each contest.
+    pub scores: BTreeMap<String, Vec<(Time, f64)>>,
+    pub promotions: Vec<Time>,
+    pub drifts: Vec<Time>,
 }
 
 #[derive(Default)]
@@ -37,34 +43,62 @@ pub struct Rounds {
     pub latest: BTreeMap<Option<String>, Latest>,
 }
 
+/// How far the decisions have been read.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    file: String,
+    offset: u64,
+}
+
+/// Hands over the decisions after the `cursor`, and moves it on.
+pub fn decisions(run: &RunFolder, cursor: &mut Cursor, mut take: impl FnMut(Decision)) -> Result<(), Error> {
+    let (parts, mut line) = (run.parts(ROUNDS.as_ref())?, Vec::new());
+    for path in
+        &parts[parts.iter().position(|part| part.ends_with(&cursor.file)).filter(|_| cursor.offset > 0).unwrap_or(0)..]
+    {
+        let (unreadable, name) =
+            (|cause| Error::file(path, cause), path.file_name().unwrap_or_default().display().to_string());
+        *cursor = Cursor { offset: if name == cursor.file { cursor.offset } else { 0 }, file: name };
+        let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+        file.seek(SeekFrom::Start(cursor.offset)).map_err(unreadable)?;
+        // A last line without its end is still being written.
+        while file.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.ends_with(b"\n") {
+            take(
+                serde_json::from_slice(&line)
+                    .map_err(|cause| Error::Content { path: path.clone(), cause: cause.into() })?,
+            );
+            cursor.offset += std::mem::take(&mut line).len() as u64;
+        }
+    }
+    Ok(())
+}
+
 impl Rounds {
     pub fn read(run: &RunFolder) -> Result<Self, Error> {
-        let (mut rounds, mut line) = (Self::default(), Vec::new());
-        for path in run.parts(ROUNDS.as_ref())? {
-            let unreadable = |cause| Error::file(&path, cause);
-            let mut file = BufReader::new(File::open(&path).map_err(unreadable)?);
-            // A last line without its end is still being written.
-            while file.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.ends_with(b"\n") {
-                let damaged = |cause: serde_json::Error| Error::Content { path: path.clone(), cause: cause.into() };
-                rounds.add(serde_json::from_slice(&line).map_err(damaged)?);
-                line.clear();
-            }
-        }
-        Ok(rounds)
+        let mut rounds = Self::default();
+        decisions(run, &mut Cursor::default(), |decision| rounds.add(decision)).map(|()| rounds)
     }
 
     fn add(&mut self, decision: Decision) {
         self.rounds += u32::from(decision.round.is_some());
         self.contests += u32::from(!decision.scores.is_empty());
         self.promotions += u32::from(decision.promoted);
+        let (latest, time) = (
+            self.latest.entry(decision.house).or_default(),
+            decision.time.parse::<jiff::Timestamp>().unwrap_or_default().into(),
+        );
+        latest.promotions.extend(decision.promoted.then_some(time));
+        latest
+            .drifts
+            .extend(matches!(decision.occasion, Some(Occasion::Drift | Occasion::LiveScoreFell)).then_some(time));
         for (name, score) in decision.scores {
+            latest.scores.entry(name.clone()).or_default().push((time, score.mcc));
             let has_won = decision.champion.as_ref() == Some(&name) || decision.weights.contains_key(&name);
             let entrant = self.models.entry(name).or_default();
             (entrant.contests, entrant.wins) = (entrant.contests + 1, entrant.wins + u32::from(has_won));
             let mean = entrant.mcc.unwrap_or(0.0);
             entrant.mcc = Some(mean + (score.mcc - mean) / f64::from(entrant.contests));
         }
-        let latest = self.latest.entry(decision.house).or_default();
         (latest.model, latest.shared) = (decision.champion, decision.shared);
         if !decision.importance.is_empty() {
             latest.importance = decision.importance;

@@ -1,16 +1,19 @@
 //! `summary.json`.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 
 use datasets::TableWriter;
-use flow::Span;
 use flow::plan::{Link, Plan};
-use runtime::{Error, LinkMeasures, Measures, ProcessMeasures, RunFolder};
+use flow::{Reject, Span};
+use runtime::{Error, LinkMeasures, Measures, ProcessMeasures, RunFolder, Timings};
 use serde::{Deserialize, Serialize};
 use stages::Stream;
 use stages::comparator::model_name;
 use stages::gateway::Counts;
 
+use crate::html::{self, Details};
 use crate::predictions::{Scorer, Tallies, prediction_columns};
 use crate::rounds::{Entrant, Latest, Rounds};
 use crate::tally::Scores;
@@ -29,6 +32,8 @@ pub struct Summary {
     pub promotions: u32,
     #[serde(flatten)]
     pub result: Judgement,
+    /// Whether the model beats the clock, in a sentence.
+    pub verdict: String,
     pub horizon: Option<Span>,
     pub digest: String,
     /// Records that were sent and never taken. Until the run is complete they are `pending`, not lost.
@@ -39,6 +44,8 @@ pub struct Summary {
     pub models: BTreeMap<String, Entrant>,
     pub houses: BTreeMap<String, House>,
     pub links: Vec<LinkSummary>,
+    /// From a row's leaving its gateway to its prediction's being logged.
+    pub latency_us: Percentiles,
     pub processes: BTreeMap<String, ProcessMeasures>,
 }
 
@@ -72,6 +79,7 @@ pub struct House {
     pub result: Judgement,
 }
 
+const PAGE: &str = "report.html";
 pub(crate) const JUDGED: &str = "ok";
 
 #[derive(Debug, Serialize)]
@@ -84,14 +92,20 @@ pub struct LinkSummary {
     pub control_messages: u64,
     pub payload_bytes: u64,
     pub wire_bytes: u64,
-    pub rtt_us: RoundTrips,
+    pub rtt_us: Percentiles,
 }
 
 #[derive(Debug, Serialize)]
-pub struct RoundTrips {
+pub struct Percentiles {
     pub p50: Option<u64>,
     pub p99: Option<u64>,
-    pub probes: u64,
+    pub samples: u64,
+}
+
+impl From<&Timings> for Percentiles {
+    fn from(timings: &Timings) -> Self {
+        Self { p50: timings.quantile(0.5), p99: timings.quantile(0.99), samples: timings.count() }
+    }
 }
 
 fn judge(tallies: &Tallies, models: &[&Latest], horizon: Option<Span>) -> Judgement {
@@ -116,7 +130,7 @@ fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkM
         control_messages: measured.control_messages,
         payload_bytes: measured.payload_bytes,
         wire_bytes: measured.wire_bytes,
-        rtt_us: RoundTrips { p50: measured.round_trip(0.5), p99: measured.round_trip(0.99), probes: measured.probes() },
+        rtt_us: (&measured.round_trips).into(),
     }
 }
 
@@ -130,8 +144,25 @@ pub(crate) fn gateway_counts(plan: &Plan, measures: &Measures) -> BTreeMap<Strin
 }
 
 impl Summary {
-    /// Sums up a run as far as it has come. With `publish`, also writes `predictions.parquet` and `summary.json`.
+    /// Sums up a run as far as it has come. With `publish`, also writes its results into its folder.
     pub fn of(run: &RunFolder, publish: bool) -> Result<Self, Error> {
+        let (summary, details) = Self::with_details(run, publish)?;
+        if publish {
+            run.gather_rejects()?;
+            run.files.replace("summary.json".as_ref(), &serde_json::to_vec_pretty(&summary).map_err(Error::failed)?)?;
+        }
+        if publish || !run.files.path(PAGE).exists() {
+            run.files.replace(PAGE.as_ref(), html::report(&run.plan, &summary, &details).as_bytes())?;
+        }
+        Ok(summary)
+    }
+
+    /// The report of a run as far as it has come.
+    pub fn page(run: &RunFolder) -> Result<String, Error> {
+        Self::with_details(run, false).map(|(summary, details)| html::report(&run.plan, &summary, &details))
+    }
+
+    fn with_details(run: &RunFolder, publish: bool) -> Result<(Self, Details), Error> {
         let (plan, measures, mut rounds) = (&run.plan, run.measures()?, Rounds::read(run)?);
         let streams =
             plan.outlets().filter(|outlet| plan.nodes[outlet.node].inputs.is_empty() || plan.outlet(*outlet).kept);
@@ -142,7 +173,7 @@ impl Summary {
         credits.dedup();
         let horizon = streams.iter().map(|stream| stream.horizon).max().filter(|horizon| *horizon > Span::ZERO);
 
-        let mut scorer = Scorer::default();
+        let mut scorer = Scorer { step: streams.first().map_or(Span::ZERO, |stream| stream.step), ..Scorer::default() };
         if let Some(outlet) = plan.outlets().find(|outlet| plan.outlet(*outlet).kept) {
             let create =
                 || TableWriter::create(&run.files.path("predictions.parquet"), &prediction_columns(), &credits);
@@ -153,7 +184,8 @@ impl Summary {
 
         let (mut houses, mut all_counts, mut all) = (BTreeMap::new(), Counts::default(), Tallies::default());
         for (name, counts) in gateway_counts(plan, &measures) {
-            let scored = scorer.houses.remove(name.as_str()).unwrap_or_default();
+            let unscored = Default::default();
+            let scored = scorer.houses.get(name.as_str()).unwrap_or(&unscored);
             let own = rounds.latest.get(&Some(name.clone())).filter(|own| !own.shared);
             let latest = own.or(rounds.latest.get(&None)).filter(|_| scored.served_rows > 0);
             let status = match counts {
@@ -178,10 +210,15 @@ impl Summary {
             rounds.models.entry(model_name(trainer, trainers()).into()).or_default().seconds =
                 process.map(|process| process.cpu_seconds);
         }
-        let (outstanding, links) = (measures.outstanding(plan), plan.links().into_iter().zip(&measures.links));
+        let (outstanding, links) = (
+            (0..plan.nodes.len()).map(|node| measures.outstanding(plan, node)).sum(),
+            plan.links().into_iter().zip(&measures.links),
+        );
         let summary = Self {
             links: links.map(|(link, measured)| summarise_link(plan, &measures, link, measured)).collect(),
-            transport: measures.transport,
+            latency_us: (&measures.latencies).into(),
+            verdict: all.verdict(),
+            transport: measures.transport.clone(),
             seconds: measures.seconds,
             complete: measures.complete,
             simulated: streams.iter().any(|stream| stream.simulated),
@@ -197,14 +234,20 @@ impl Summary {
             pending: if measures.complete { 0 } else { outstanding },
             rejected: measures.processes.values().map(|process| process.rejected).sum(),
             restarts: measures.processes.values().map(|process| process.restarts).sum(),
-            models: rounds.models,
+            models: std::mem::take(&mut rounds.models),
             houses,
-            processes: measures.processes,
+            processes: measures.processes.clone(),
         };
-        if publish {
-            run.gather_rejects()?;
-            run.files.replace("summary.json".as_ref(), &serde_json::to_vec_pretty(&summary).map_err(Error::failed)?)?;
-        }
-        Ok(summary)
+        let reject = |line: String| {
+            let reject: Reject = serde_json::from_str(&line).ok()?;
+            Some((reject.origin, reject.reason))
+        };
+        let files = run.rejects()?.into_iter().filter_map(|path| File::open(path).ok());
+        let rejects = files
+            .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
+            .filter_map(reject)
+            .take(10)
+            .collect();
+        Ok((summary, Details { measures, houses: scorer.houses, rounds, rejects }))
     }
 }

@@ -10,7 +10,7 @@ const RESAMPLES: u64 = 1000;
 
 #[derive(Clone, Default)]
 pub struct Tally {
-    days: BTreeMap<Time, Confusion>,
+    pub days: BTreeMap<Time, Confusion>,
     squared_error: f64,
 }
 
@@ -45,26 +45,35 @@ impl Tally {
 
     /// Whether there are at least 100 rows of each class, over at least three days.
     pub fn can_judge(&self) -> bool {
-        let whole = sum(self.days.values());
+        let whole = self.whole();
         self.days.len() >= 3 && (whole.tp + whole.fn_).min(whole.tn + whole.fp) >= 100
     }
 
-    fn interval(&self) -> Option<[f64; 2]> {
-        let days: Vec<_> = self.days.values().collect();
-        let count = Some(days.len() as u64).filter(|count| *count >= 3)?;
-        let resample = |seed: Seed| sum((0..count).map(|draw| days[(seed.numbered(draw).0 % count) as usize])).mcc();
-        let mut scores: Vec<_> = (0..RESAMPLES).map(|number| resample(Seed(0).numbered(number))).collect();
+    pub fn whole(&self) -> Confusion {
+        sum(self.days.values())
+    }
+
+    /// The 95% interval of the MCC, less that of a `baseline` on the same rows.
+    pub fn interval(&self, baseline: Option<&Self>) -> Option<[f64; 2]> {
+        let [own, other] = [Some(self), baseline]
+            .map(|tally| tally.into_iter().flat_map(|tally| tally.days.values()).collect::<Vec<_>>());
+        let count = Some(own.len() as u64).filter(|count| *count >= 3)?;
+        let resample = |days: &[&Confusion], seed: Seed| {
+            sum((0..count).filter_map(|draw| days.get((seed.numbered(draw).0 % count) as usize).copied())).mcc()
+        };
+        let lead = |seed| resample(&own, seed) - baseline.map_or(0.0, |_| resample(&other, seed));
+        let mut scores: Vec<_> = (0..RESAMPLES).map(|number| lead(Seed(0).numbered(number))).collect();
         scores.sort_by(f64::total_cmp);
         Some([scores[scores.len() / 40], scores[scores.len() - 1 - scores.len() / 40]])
     }
 
     pub fn scores(&self) -> Scores {
-        let whole = sum(self.days.values());
+        let whole = self.whole();
         let known = |score: f64| (whole.total() > 0).then_some(score);
         Scores {
             scored_rows: whole.total(),
             mcc: known(whole.mcc()),
-            mcc_interval: self.interval(),
+            mcc_interval: self.interval(None),
             precision: known(whole.precision()),
             recall: known(whole.recall()),
             brier: known(self.squared_error / whole.total() as f64),

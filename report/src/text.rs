@@ -7,7 +7,7 @@ use indicatif::DecimalBytes;
 use crate::summary::{JUDGED, Judgement, LinkSummary};
 use crate::{Summary, grouped, table};
 
-fn figure(value: Option<f64>, digits: usize) -> String {
+pub fn figure(value: Option<f64>, digits: usize) -> String {
     value.map_or("-".into(), |value| format!("{value:.digits$}"))
 }
 
@@ -31,8 +31,11 @@ fn link_cells(link: &LinkSummary) -> Vec<String> {
     vec![format!("{} → {}", link.from, link.to), grouped(link.records), payload, wire, figure(overhead, 1), p50, p99]
 }
 
+/// Lays out headings and rows, for the terminal or for a page.
+type Layout = fn(&[&str], Vec<Vec<String>>) -> String;
+
 impl Summary {
-    fn write_houses(&self, f: &mut Formatter<'_>) -> fmt::Result {
+    pub(crate) fn house_table(&self, layout: Layout) -> String {
         let mut headings =
             vec!["house", ">scored", ">MCC", ">95% interval", ">precision", ">recall", ">Brier", ">clock MCC"];
         headings.extend(self.horizon.map(|_| ">same-as-now MCC").into_iter().chain(["served by"]));
@@ -49,39 +52,41 @@ impl Summary {
             )
         });
         let all = (self.houses.len() > 1).then(|| score_cells("all", &self.result, String::new()));
-        writeln!(f, "{}", table(&headings, houses.chain(all)))?;
+        layout(&headings, houses.chain(all).collect())
+    }
+
+    pub(crate) fn model_table(&self, layout: Layout) -> String {
+        let models = self.models.iter().map(|(name, model)| {
+            vec![
+                name.clone(),
+                model.contests.to_string(),
+                model.wins.to_string(),
+                figure(model.mcc, 3),
+                figure(model.seconds, 2),
+            ]
+        });
+        layout(&["model", ">contests", ">wins", ">validation MCC", ">CPU s"], models.collect())
+    }
+
+    pub(crate) fn link_table(&self, layout: Layout) -> String {
+        let headings = ["link", ">records", ">payload", ">wire", ">overhead %", ">RTT p50 µs", ">p99 µs"];
+        layout(&headings, self.links.iter().map(link_cells).collect())
+    }
+}
+
+impl Display for Summary {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let tables = [self.model_table(table), self.link_table(table), self.house_table(table)];
+        tables.iter().filter(|table| table.lines().count() > 1).try_for_each(|table| writeln!(f, "{table}"))?;
         let features = self
             .result
             .features
             .iter()
             .take(6)
             .map(|feature| format!("{} {:.0}%", feature.name, 100.0 * feature.importance));
-        match features.collect::<Vec<_>>().join(", ") {
-            features if features.is_empty() => Ok(()),
-            features => writeln!(f, "Features that matter most: {features}\n"),
+        if features.len() > 0 {
+            writeln!(f, "Features that matter most: {}\n", features.collect::<Vec<_>>().join(", "))?;
         }
-    }
-}
-
-impl Display for Summary {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if !self.models.is_empty() {
-            let models = self.models.iter().map(|(name, model)| {
-                vec![
-                    name.clone(),
-                    model.contests.to_string(),
-                    model.wins.to_string(),
-                    figure(model.mcc, 3),
-                    figure(model.seconds, 2),
-                ]
-            });
-            writeln!(f, "{}", table(&["model", ">contests", ">wins", ">validation MCC", ">CPU s"], models))?;
-        }
-        if !self.links.is_empty() {
-            let headings = ["link", ">records", ">payload", ">wire", ">overhead %", ">RTT p50 µs", ">p99 µs"];
-            writeln!(f, "{}", table(&headings, self.links.iter().map(link_cells)))?;
-        }
-        self.write_houses(f)?;
 
         let counts = [self.counts.rows, self.counts.labelled_rows, self.counts.positive_rows].map(grouped);
         let [rows, labelled, positive] = counts;
@@ -98,7 +103,7 @@ impl Display for Summary {
             self.rounds, self.contests, self.promotions
         )?;
         let ahead = self.horizon.map_or(String::new(), |horizon| format!(", {horizon} ahead"));
-        writeln!(f, "Out-of-sample MCC{ahead}: {}", figure(self.result.scores.mcc, 3))?;
+        writeln!(f, "Out-of-sample MCC{ahead}: {}. {}", figure(self.result.scores.mcc, 3), self.verdict)?;
         let place = if self.rejected > 0 { " (see rejects.jsonl)" } else { "" };
         writeln!(f, "Lost: {}, rejected: {}{place}, restarts: {}", self.lost, grouped(self.rejected), self.restarts)?;
         for (name, error) in self.processes.iter().filter_map(|(name, process)| Some((name, process.retired.as_ref()?)))

@@ -3,8 +3,9 @@
 
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process;
+use std::process::{self, Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
@@ -12,13 +13,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use flow::dataflow::Standing;
 use flow::link::{GREETING_INTERVAL, PROBE_INTERVAL, Traffic};
-use flow::plan::Registry;
+use flow::plan::{Plan, Registry};
 use flow::{Span, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::lock;
+use crate::latency::{Sighting, sightings};
 use crate::links::Links;
-use crate::transport::{self, End, Meter, Network};
+use crate::transport::{End, Meter, Network};
 use crate::worker::{Room, Worker};
 use crate::{Error, RunFolder};
 
@@ -31,6 +33,8 @@ const GATHERING: Duration = Duration::from_millis(10);
 const WORK_AT_RISK: Duration = Duration::from_millis(250);
 /// However little work there is, it is checkpointed after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// How often a process reports what it has used.
+const ACCOUNTING: Duration = Duration::from_millis(500);
 /// A process that is told to stop and is still busy after this long ends without a checkpoint.
 const GRACE: Duration = Duration::from_millis(1200);
 
@@ -52,8 +56,16 @@ pub(crate) struct Pace {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    Work { folder: PathBuf, process: String, network: Network, paced: bool, duty: Duty },
-    Broker { port: u16, secret: PathBuf, clients: usize },
+    Work {
+        folder: PathBuf,
+        process: String,
+        network: Network,
+        paced: bool,
+        duty: Duty,
+    },
+    /// Be the run's broker or router.
+    Hub(Network),
+    Echo(crate::bench::Setup),
     Pace(Pace),
 }
 
@@ -73,17 +85,36 @@ pub(crate) struct Progress {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Report {
     Progress(Progress),
+    Sightings(Vec<Sighting>),
     /// What was used since the last such report.
     Usage {
         traffic: Vec<(usize, Traffic)>,
         wire_bytes: Vec<(usize, u64)>,
         cpu_seconds: f64,
+        memory_bytes: u64,
         peak_memory_bytes: u64,
     },
     Failed {
         message: String,
         lasting: bool,
     },
+}
+
+/// Starts this program again as a child, which waits for its orders.
+pub(crate) fn spawn(name: &str) -> Result<Child, Error> {
+    // This path still leads to the running program after an upgrade has replaced its file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(std::env::args_os().next().unwrap_or_default()).args([COMMAND, "--", name]);
+    // In a group of its own, a child does not get the terminal's Ctrl-C, and stops in good order.
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
+    spawned.map_err(|cause| Error::failed(format!("cannot start `{name}`: {cause}")))
+}
+
+pub(crate) fn give(child: &mut Child, order: &Order) -> Result<(), Error> {
+    let line = serde_json::to_string(order).map_err(Error::failed)?;
+    // A child that cannot be written to has died, which its closed output is about to tell.
+    let _ = child.stdin.as_mut().map(|input| writeln!(input, "{line}"));
+    Ok(())
 }
 
 /// If the supervisor is gone, so is the reader, and the closed input ends this process.
@@ -110,13 +141,17 @@ pub fn main(registry: &Registry) -> ! {
         Some(Order::Work { folder, process, network, paced, duty }) => {
             work(registry, &folder, &process, &network, paced, duty)
         }
-        Some(Order::Broker { port, secret, clients }) => {
-            thread::spawn(|| {
+        Some(Order::Hub(network)) => {
+            let meter = Meter::default();
+            let accountant = Accountant::start(None, meter.clone());
+            thread::spawn(move || {
                 orders().for_each(drop);
+                lock(&accountant).report();
                 process::exit(0)
             });
-            transport::serve_broker(port, &secret, clients)
+            network.serve(&meter)
         }
+        Some(Order::Echo(setup)) => setup.echo().map(|()| orders().for_each(drop)),
         _ => Err(Error::failed("this command is only for the processes that `run` starts")),
     };
     match done {
@@ -127,29 +162,39 @@ pub fn main(registry: &Registry) -> ! {
 
 /// Reports what the process has used, each time since the time before.
 struct Accountant {
-    links: Arc<Links>,
+    links: Option<Arc<Links>>,
     meter: Meter,
     cpu_seconds: f64,
 }
 
 impl Accountant {
+    fn start(links: Option<Arc<Links>>, meter: Meter) -> Arc<Mutex<Self>> {
+        let accountant = Arc::new(Mutex::new(Self { links, meter, cpu_seconds: 0.0 }));
+        let own = accountant.clone();
+        thread::spawn(move || {
+            // Soon at first, so that a short run need not wait for its figures.
+            for reports in (1..).take(20).chain(std::iter::repeat(20)) {
+                lock(&own).report();
+                thread::sleep((GREETING_INTERVAL * reports * 4).min(ACCOUNTING));
+            }
+        });
+        accountant
+    }
+
     fn report(&mut self) {
-        let (cpu_seconds, peak_memory_bytes) = own_usage().unwrap_or_default();
+        let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+        let (cpu_seconds, status) =
+            (cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9, fs::read_to_string("/proc/self/status"));
+        let kilobytes =
+            |field| status.as_ref().ok()?.split(field).nth(1)?.split_whitespace().next()?.parse::<u64>().ok();
         report(&Report::Usage {
-            traffic: self.links.take_traffic(),
+            traffic: self.links.as_ref().map(|links| links.take_traffic()).unwrap_or_default(),
             wire_bytes: self.meter.read(),
             cpu_seconds: cpu_seconds - std::mem::replace(&mut self.cpu_seconds, cpu_seconds),
-            peak_memory_bytes,
+            memory_bytes: kilobytes("VmRSS:").unwrap_or(0) << 10,
+            peak_memory_bytes: kilobytes("VmHWM:").unwrap_or(0) << 10,
         });
     }
-}
-
-/// This process's CPU seconds and peak resident bytes.
-fn own_usage() -> Option<(f64, u64)> {
-    let cpu = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let peak: u64 = status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse().ok()?;
-    Some((cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9, peak << 10))
 }
 
 #[derive(Default)]
@@ -194,7 +239,8 @@ fn work(
     thread::spawn(move || listener.obey());
     let run = RunFolder::open(folder)?;
     let _claim = run.take_over(process)?;
-    let mut worker = Worker::open(&run.plan, registry, process, run.files.clone(), Room::default())?;
+    let room = if network.transport.batching { Room::default() } else { Room { batch: 1, ..Room::default() } };
+    let mut worker = Worker::open(&run.plan, registry, process, run.files.clone(), room)?;
     if duty == Duty::Retired {
         worker.dataflow.retire();
         worker.checkpoint()?;
@@ -210,24 +256,26 @@ fn work(
     links.connect(wire);
     worker.listen(&run.name()?)?;
 
-    let accountant = Arc::new(Mutex::new(Accountant { links: links.clone(), meter, cpu_seconds: 0.0 }));
-    let timer_accountant = accountant.clone();
+    let accountant = Accountant::start(Some(links.clone()), meter);
     thread::spawn(move || {
-        for tick in 0u64.. {
-            let answered = links.tick(epoch.elapsed());
-            if tick % 4 == 0 {
-                lock(&timer_accountant).report();
-            }
-            thread::sleep(if answered { PROBE_INTERVAL / 2 } else { GREETING_INTERVAL });
+        loop {
+            thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL / 2 } else { GREETING_INTERVAL });
         }
     });
-    drive(&mut worker, &control, epoch, paced, duty)?;
+    drive(&run.plan, &mut worker, &control, epoch, paced, duty)?;
     lock(&accountant).report();
     Ok(())
 }
 
 /// Runs the stages until the process is told to stop.
-fn drive(worker: &mut Worker, control: &Control, epoch: Instant, paced: bool, duty: Duty) -> Result<(), Error> {
+fn drive(
+    plan: &Plan,
+    worker: &mut Worker,
+    control: &Control,
+    epoch: Instant,
+    paced: bool,
+    duty: Duty,
+) -> Result<(), Error> {
     let handled = |worker: &Worker| {
         let standings = worker.dataflow.standings();
         standings.iter().flat_map(|standing| standing.taken.iter().chain(&standing.sent)).sum()
@@ -235,6 +283,7 @@ fn drive(worker: &mut Worker, control: &Control, epoch: Instant, paced: bool, du
     let mut progress = Progress { checkpointed: handled(worker), ..Progress::default() };
     let (mut flushed, mut checkpointed, mut reported) = (epoch, epoch, None::<Instant>);
     let (mut at_risk, mut checkpoint_cost, mut unreported) = (Duration::ZERO, Duration::ZERO, true);
+    let mut seen = Vec::new();
     loop {
         let (began, stop) = (Instant::now(), control.stop.load(Ordering::Relaxed));
         if paced {
@@ -242,7 +291,9 @@ fn drive(worker: &mut Worker, control: &Control, epoch: Instant, paced: bool, du
         }
         let moved = !stop
             && worker.turn(epoch.elapsed(), crate::clock(), || duty != Duty::Careful && began.elapsed() < GATHERING)?;
-        if !moved || worker.has_batch() || flushed.elapsed() >= GATHERING {
+        if !moved || worker.has_batch() || worker.dataflow.has_ended() || flushed.elapsed() >= GATHERING {
+            let exits = worker.dataflow.exits.iter();
+            seen.extend(exits.flat_map(|exit| sightings(plan, exit.outlet, &exit.records, crate::clock())));
             worker.flush()?;
             flushed = Instant::now();
             worker.links.tick(epoch.elapsed());
@@ -264,6 +315,9 @@ fn drive(worker: &mut Worker, control: &Control, epoch: Instant, paced: bool, du
         if unreported && (stop || reported.is_none_or(|time| time.elapsed() >= PROBE_INTERVAL)) {
             progress.next_time = worker.dataflow.next_time()?;
             (progress.standings, progress.rejected) = (worker.dataflow.standings(), worker.rejected());
+            if !seen.is_empty() {
+                report(&Report::Sightings(std::mem::take(&mut seen)));
+            }
             report(&Report::Progress(progress.clone()));
             (unreported, reported) = (false, Some(Instant::now()));
         }

@@ -1,8 +1,6 @@
 //! A run's folder: who may use it, and what it remembers between starts.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,6 +15,7 @@ use crate::{Error, Measures, edit, effects, log};
 
 const PLAN: &str = "plan.json";
 const MEASURES: &str = "measures.json";
+const REJECTS: &str = "rejects.jsonl";
 const FINISHED: &str = "finished";
 const FORMAT: u16 = 1;
 
@@ -135,13 +134,13 @@ impl RunFolder {
     }
 
     /// What outside systems know this run by, from one start to the next.
-    pub(crate) fn name(&self) -> Result<String, Error> {
-        let path = Path::new(STATE).join("name");
-        if let Some(name) = self.files.read(&path)? {
+    pub fn name(&self) -> Result<String, Error> {
+        let path = Path::new("name");
+        if let Some(name) = self.files.read(path)? {
             return Ok(String::from_utf8_lossy(&name).into());
         }
         let name = crate::transport::random_name()?[..16].to_owned();
-        self.files.replace(&path, name.as_bytes())?;
+        self.files.replace(path, name.as_bytes())?;
         self.files.sync().map(|()| name)
     }
 
@@ -167,7 +166,15 @@ impl RunFolder {
         File::open(&path).and_then(|turn| turn.lock().map(|()| turn)).map_err(|cause| Error::file(&path, cause))
     }
 
+    /// The latest measures, if the run is going.
+    pub fn status(&self) -> Option<Measures> {
+        crate::status::ask(&self.files).filter(|measures| measures.edition == self.plan.edition)
+    }
+
     pub fn measures(&self) -> Result<Measures, Error> {
+        if let Some(latest) = self.status() {
+            return Ok(latest);
+        }
         let measures =
             read_json(&self.files, MEASURES)?.filter(|measures: &Measures| measures.edition == self.plan.edition);
         let measures = measures.unwrap_or_else(|| Measures::new(&self.plan));
@@ -185,17 +192,6 @@ impl RunFolder {
         write_json(&self.files, MEASURES, measures)
     }
 
-    /// Writes a new secret, as `user:password`, to a file that only its owner can read.
-    pub(crate) fn new_secret(&self) -> Result<PathBuf, Error> {
-        let name = Path::new(STATE).join(".secret");
-        self.files.remove(&name)?;
-        let (path, secret) = (self.files.path(name), format!("run:{}", crate::transport::random_name()?));
-        let create = |()| OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
-        let file = fs::create_dir_all(self.files.path(STATE)).and_then(create);
-        file.and_then(|mut file| file.write_all(secret.as_bytes())).map_err(|cause| Error::file(&path, cause))?;
-        Ok(path)
-    }
-
     /// Hands over the records that a kept outlet has sent so far.
     pub fn results(&self, outlet: OutletId, take: impl FnMut(Vec<Record>) -> Result<(), Error>) -> Result<(), Error> {
         let schema = &self.plan.outlet(outlet).schema;
@@ -203,18 +199,33 @@ impl RunFolder {
         log::read(&self.files, &folder, expires, |entry| batch::decode(&entry.bytes, schema), take)
     }
 
+    /// Hands over the records from number `from` on that an outlet's log still holds, each with its number.
+    pub fn tail(&self, outlet: OutletId, from: u64, mut take: impl FnMut(u64, Record)) -> Result<(), Error> {
+        let (folder, schema) = (layout::log(&self.plan, outlet), &self.plan.outlet(outlet).schema);
+        log::tail(&self.files, &folder, from, |entry| {
+            let records = (entry.first..).zip(batch::decode(&entry.bytes, schema)?);
+            records.filter(|(number, _)| *number >= from).for_each(|(number, record)| take(number, record));
+            Ok(())
+        })
+    }
+
     /// The parts of a file that a stage appends to, oldest first.
     pub fn parts(&self, path: &Path) -> Result<Vec<PathBuf>, Error> {
         Ok(effects::parts(&self.files, path)?.into_iter().map(|(_, part)| self.files.path(part)).collect())
     }
 
-    /// Joins the stages' rejects into one file, if there are any.
-    pub fn gather_rejects(&self) -> Result<(), Error> {
-        let mut parts = Vec::new();
+    /// The files that hold the rejects so far.
+    pub fn rejects(&self) -> Result<Vec<PathBuf>, Error> {
+        let mut parts = Vec::from_iter(self.has_finished().then(|| self.files.path(REJECTS)));
         for node in &self.plan.nodes {
             parts.extend(self.parts(&layout::rejects(&node.name))?);
         }
-        let path = self.files.path("rejects.jsonl");
+        Ok(parts)
+    }
+
+    /// Joins the rejects of a run that has not finished into one file, if there are any.
+    pub fn gather_rejects(&self) -> Result<(), Error> {
+        let (parts, path) = (self.rejects()?, self.files.path(REJECTS));
         let join = |mut whole: File| {
             parts.iter().try_for_each(|part| std::io::copy(&mut File::open(part)?, &mut whole).map(drop))?;
             whole.sync_all()

@@ -1,6 +1,7 @@
 //! Runs a plan: a supervisor starts one worker per process, and each worker drives its stages, logs
 //! what they send, checkpoints, and moves frames over Zenoh or MQTT.
 
+pub mod bench;
 pub mod child;
 pub mod disk;
 pub mod edit;
@@ -8,17 +9,21 @@ mod effects;
 mod error;
 mod folder;
 mod journal;
+mod latency;
 mod layout;
 pub mod links;
 pub mod log;
 mod measures;
+mod status;
 pub mod supervisor;
+mod timings;
 pub mod transport;
 pub mod worker;
 
 pub use error::Error;
 pub use folder::RunFolder;
 pub use measures::{LinkMeasures, Measures, ProcessMeasures};
+pub use timings::Timings;
 
 /// The date and time, which only live plans depend on.
 fn clock() -> flow::Time {

@@ -98,6 +98,23 @@ pub(crate) fn read<T>(
     Ok(())
 }
 
+/// Reads the entries that hold record `from` or later ones, of a log that its process is writing and trimming.
+pub(crate) fn tail(
+    files: &Files,
+    folder: &Path,
+    from: u64,
+    mut take: impl FnMut(Entry) -> Result<(), flow::Error>,
+) -> Result<(), Error> {
+    let segments = segments(files, folder)?;
+    for segment in &segments[segments.partition_point(|first| *first <= from).saturating_sub(1)..] {
+        let path = segment_path(folder, *segment);
+        let bytes = files.read(&path)?.unwrap_or_default();
+        let mut wanted = entries(&bytes, *segment).flatten().map(|(entry, _)| entry).filter(|entry| entry.end() > from);
+        wanted.try_for_each(&mut take).map_err(|cause| files.damaged(&path, cause))?;
+    }
+    Ok(())
+}
+
 impl Log {
     /// Opens a log as a checkpoint left it. Whatever came later, torn or whole, is made again by its stage.
     pub fn open(files: &Files, folder: PathBuf, kept: u64, segment_bytes: u64, extent: Extent) -> Result<Self, Error> {

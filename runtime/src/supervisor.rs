@@ -1,20 +1,22 @@
 //! Starts a plan's processes, restarts those that die, and stops them all.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::ops::RangeInclusive;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::Arc;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
-use crate::child::{COMMAND, Duty, Order, Pace, Progress, Report};
+use crate::child::{Duty, Order, Pace, Progress, Report, give, spawn};
+use crate::latency::Matcher;
+use crate::status::Status;
 use crate::transport::{Reservation, Transport};
-use crate::{Error, Measures, RunFolder};
+use crate::{Error, Measures, RunFolder, layout};
 
 /// A process that fails by itself this often at the same input is not tried again.
 const ATTEMPTS: u32 = 3;
@@ -26,7 +28,7 @@ const STOP_LIMIT: Duration = Duration::from_millis(1500);
 const HEARTBEAT: Duration = Duration::from_millis(25);
 /// Measures are saved less often as a run gets older, which spares the disk.
 const SAVE_INTERVAL: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(900);
-/// No stage can have this name.
+/// The embedded broker, or the Zenoh router. No stage can have this name.
 const BROKER: &str = "(broker)";
 
 /// Whoever shows the run to its user.
@@ -65,6 +67,7 @@ struct Supervisor<'a> {
     posts: Vec<Post>,
     measures: Measures,
     unsaved: bool,
+    matcher: Matcher,
     /// A report from a post, or `None` when its output closes.
     mail: (Sender<(usize, Option<Report>)>, Receiver<(usize, Option<Report>)>),
     watcher: &'a mut dyn Watcher,
@@ -77,13 +80,16 @@ pub fn supervise(
     speed: Option<f64>,
     watcher: &mut dyn Watcher,
 ) -> Result<Ending, Error> {
-    let interrupted = Arc::new(AtomicBool::new(false));
+    // One flag for the whole program, so that a signal between two runs stops the second.
+    static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
     for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, interrupted.clone()).map_err(Error::failed)?;
+        signal_hook::flag::register(signal, INTERRUPTED.clone()).map_err(Error::failed)?;
     }
     // Made here, before several processes ask for it at once.
     run.name()?;
-    let reservation = transport.reserve(run.plan.links().len(), run.new_secret()?)?;
+    let state = run.files.path(layout::STATE);
+    std::fs::create_dir_all(&state).map_err(|cause| Error::file(&state, cause))?;
+    let reservation = transport.reserve(run.plan.links().len(), &state)?;
     let post = |name: &str| Post {
         name: name.into(),
         dispensable: name != BROKER && run.plan.group(name).iter().all(|node| run.plan.nodes[*node].dispensable),
@@ -95,23 +101,26 @@ pub fn supervise(
         last_error: None,
         failures: (0, 0),
     };
-    let posts = reservation.broker.iter().map(|_| BROKER).chain(run.plan.processes()).map(post).collect();
+    let posts = transport.has_hub().then_some(BROKER).into_iter().chain(run.plan.processes()).map(post).collect();
     let measures = Measures { transport: transport.name().into(), ..run.measures()? };
     let mail = mpsc::channel();
-    let mut supervisor =
-        Supervisor { run, reservation, speed, pace: None, posts, measures, unsaved: false, mail, watcher };
-    let ending = supervisor.oversee(&interrupted);
+    let mut supervisor = Supervisor {
+        run,
+        reservation,
+        speed,
+        pace: None,
+        posts,
+        measures,
+        unsaved: false,
+        matcher: Matcher::default(),
+        mail,
+        watcher,
+    };
+    let ending = supervisor.oversee(&INTERRUPTED);
     supervisor.stop();
     supervisor.measures.complete = matches!(ending, Ok(Ending::Complete));
     let saved = run.save(&supervisor.measures);
     ending.and_then(|ending| saved.map(|()| ending))
-}
-
-fn give(child: &mut Child, order: &Order) -> Result<(), Error> {
-    let line = serde_json::to_string(order).map_err(Error::failed)?;
-    // A child that cannot be written to has died, which its closed output is about to tell.
-    let _ = child.stdin.as_mut().map(|input| writeln!(input, "{line}"));
-    Ok(())
 }
 
 impl Supervisor<'_> {
@@ -121,11 +130,13 @@ impl Supervisor<'_> {
 
     fn oversee(&mut self, interrupted: &AtomicBool) -> Result<Ending, Error> {
         let (began, earlier, mut saved) = (Instant::now(), self.measures.seconds, Instant::now());
+        // Some file systems hold no sockets. `top` is then blind, and `report` reads the saved measures.
+        let status = Status::open(&self.run.files).ok();
         loop {
             self.measures.seconds = earlier + began.elapsed().as_secs_f64();
             let is_done = |post: &Post| post.progress.as_ref().is_some_and(|progress| progress.done);
             // A very short run waits for one round trip on every link, so that each has a figure.
-            if self.workers().all(is_done) && self.measures.links.iter().all(|link| link.probes() > 0) {
+            if self.workers().all(is_done) && self.measures.links.iter().all(|link| link.round_trips.count() > 0) {
                 return Ok(Ending::Complete);
             }
             if interrupted.load(Ordering::Relaxed) {
@@ -142,6 +153,7 @@ impl Supervisor<'_> {
                 Err(_) => {}
             }
             self.set_pace()?;
+            status.iter().for_each(|status| status.answer(&self.measures));
             self.watcher.progress(&self.measures);
             if self.unsaved
                 && saved.elapsed() >= (began.elapsed() / 20).clamp(*SAVE_INTERVAL.start(), *SAVE_INTERVAL.end())
@@ -154,9 +166,9 @@ impl Supervisor<'_> {
 
     fn start(&mut self, at: usize) -> Result<(), Error> {
         let post = &mut self.posts[at];
-        let order = match self.reservation.broker.clone().filter(|_| post.name == BROKER) {
-            Some((port, secret)) => Order::Broker { port, secret, clients: 2 * self.measures.links.len() },
-            None => Order::Work {
+        let order = match post.name.as_str() {
+            BROKER => Order::Hub(self.reservation.network.clone()),
+            _ => Order::Work {
                 folder: self.run.files.path(""),
                 process: post.name.clone(),
                 network: self.reservation.network.clone(),
@@ -164,14 +176,7 @@ impl Supervisor<'_> {
                 duty: post.duty,
             },
         };
-        // This path still leads to the running program after an upgrade has replaced its file.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0(std::env::args_os().next().unwrap_or_default()).args([COMMAND, "--", &post.name]);
-        // In a group of its own, a child does not get the terminal's Ctrl-C, and stops in good order.
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
-        let child = post
-            .child
-            .insert(spawned.map_err(|cause| Error::failed(format!("cannot start `{}`: {cause}", post.name)))?);
+        let child = post.child.insert(spawn(&post.name)?);
         post.start = Instant::now();
         let (output, mail) = (child.stdout.take(), self.mail.0.clone());
         thread::spawn(move || {
@@ -194,7 +199,11 @@ impl Supervisor<'_> {
                 }
                 post.progress = Some(progress);
             }
-            Report::Usage { traffic, wire_bytes, cpu_seconds, peak_memory_bytes } => {
+            Report::Sightings(seen) => {
+                seen.into_iter().for_each(|one| self.matcher.add(one, &mut self.measures.latencies))
+            }
+            Report::Usage { traffic, wire_bytes, cpu_seconds, memory_bytes, peak_memory_bytes } => {
+                process.memory_bytes = memory_bytes;
                 process.cpu_seconds += cpu_seconds;
                 process.peak_memory_bytes = process.peak_memory_bytes.max(peak_memory_bytes);
                 traffic.into_iter().for_each(|(link, traffic)| self.measures.links[link].add(traffic));
@@ -234,7 +243,7 @@ impl Supervisor<'_> {
             }
         }
         self.watcher.event(&format!("`{}` stopped ({error}); {next}", post.name));
-        process.restarts += 1;
+        (process.restarts, process.memory_bytes) = (process.restarts + 1, 0);
         post.pause = if post.start.elapsed() >= SETTLED { FIRST_PAUSE } else { (2 * post.pause).min(LONGEST_PAUSE) };
         (post.start, self.unsaved) = (Instant::now() + post.pause, true);
         Ok(())
@@ -249,21 +258,25 @@ impl Supervisor<'_> {
         self.posts.iter_mut().filter_map(|post| post.child.as_mut()).try_for_each(|child| give(child, &order))
     }
 
-    /// Closes each worker's input, takes its last reports, and kills what remains.
+    /// Closes each child's input, takes its last reports, and kills what remains.
     fn stop(&mut self) {
-        let workers = self.posts.iter_mut().filter(|post| post.name != BROKER);
-        let mut alive = workers.filter_map(|post| post.child.as_mut()).filter_map(|child| child.stdin.take()).count();
         let deadline = Instant::now() + STOP_LIMIT;
-        while alive > 0 {
-            match self.mail.1.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                // A failure now changes nothing: the last checkpoint still holds.
-                Ok((at, Some(report))) => drop(self.note(at, report)),
-                Ok((at, None)) => alive -= usize::from(self.posts[at].name != BROKER),
-                Err(_) => break,
+        // The workers go first, since they read their counts from connections that end with the broker.
+        for is_broker in [false, true] {
+            let posts = self.posts.iter_mut().filter(|post| (post.name == BROKER) == is_broker);
+            let mut alive = posts.filter_map(|post| post.child.as_mut()?.stdin.take()).count();
+            while alive > 0 {
+                match self.mail.1.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                    // A failure now changes nothing: the last checkpoint still holds.
+                    Ok((at, Some(report))) => drop(self.note(at, report)),
+                    Ok((at, None)) => alive -= usize::from((self.posts[at].name == BROKER) == is_broker),
+                    Err(_) => break,
+                }
             }
         }
         for mut child in self.posts.iter_mut().filter_map(|post| post.child.take()) {
             let _ = child.kill().and_then(|()| child.wait());
         }
+        self.measures.processes.values_mut().for_each(|process| process.memory_bytes = 0);
     }
 }

@@ -29,11 +29,13 @@ pub struct Room {
     pub segment: u64,
     /// A stage pauses while a consumer is this many bytes behind.
     pub backlog: u64,
+    /// The most records in one entry of a log.
+    pub batch: usize,
 }
 
 impl Default for Room {
     fn default() -> Self {
-        Self { segment: 4 << 20, backlog: 16 << 20 }
+        Self { segment: 4 << 20, backlog: 16 << 20, batch: batch::MAX_RECORDS }
     }
 }
 
@@ -158,7 +160,7 @@ impl<'a> Worker<'a> {
 
     /// Whether an outlet has gathered a whole batch.
     pub fn has_batch(&self) -> bool {
-        self.dataflow.exits.iter().any(|exit| exit.records.len() >= batch::MAX_RECORDS / 2)
+        self.dataflow.exits.iter().any(|exit| exit.records.len() > self.room.batch / 2)
     }
 
     /// Carries out the stages' effects, and logs their records. They are sent at the links' next tick.
@@ -175,7 +177,7 @@ impl<'a> Worker<'a> {
             let exit = &mut self.dataflow.exits[log];
             let (outlet, records) = (exit.outlet, std::mem::take(&mut exit.records));
             let encode = |chunk: &[_]| Ok((chunk.len(), batch::encode(chunk, &self.plan.outlet(outlet).schema)?));
-            let batches = records.chunks(batch::MAX_RECORDS).map(encode).collect::<Result<_, Error>>()?;
+            let batches = records.chunks(self.room.batch).map(encode).collect::<Result<_, Error>>()?;
             self.links.append(log, batches, self.dataflow.watermark(outlet.node))?;
         }
         Ok(())

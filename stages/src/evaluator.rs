@@ -86,7 +86,9 @@ impl Stage for Evaluator {
     }
 
     fn figures(&self, state: &State) -> serde_json::Value {
-        serde_json::json!({ "mcc": (state.score.total() > 0).then(|| state.score.mcc()) })
+        let serving: BTreeMap<_, _> =
+            state.predictors.iter().map(|(key, model)| (key, (&model.name, model.round))).collect();
+        serde_json::json!({ "mcc": (state.score.total() > 0).then(|| state.score.mcc()), "serving": serving })
     }
 }
 

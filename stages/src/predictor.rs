@@ -6,10 +6,11 @@ use std::sync::Arc;
 use flow::format::Format;
 use flow::{Error, Key, Time};
 use models::Model;
+use models::onnx::Graph;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::routine::{Routine, logit};
+use crate::routine::{CERTAINTY, Routine, logit};
 use crate::{Example, Served, Stream};
 
 pub const FORMAT: Format = Format { name: "model", magic: *b"MIMD", version: 1 };
@@ -109,6 +110,34 @@ impl SavedModel {
             stages.insert(kind.clone(), table.into());
         }
         toml::to_string(&json!({ "stages": stages })).map_err(Error::damaged)
+    }
+
+    /// An ONNX graph from `features` and `minute_of_week` to `probability`. Its metadata names the features, and
+    /// holds the threshold and the hysteresis, which need the answer before and so are left to the caller.
+    pub fn to_onnx(&self) -> Vec<u8> {
+        let (Predictor { parts, routine, offset, threshold, hysteresis, .. }, mut graph) =
+            (&self.predictor, Graph::new());
+        let (features, minute) =
+            (graph.input("features", self.stream.features.len()), graph.input("minute_of_week", 1));
+        let start = |minute| offset + routine.as_ref().map_or(0.0, |(weight, routine)| weight * routine.at(minute));
+        let mut sum = graph.lookup(&(0..7 * 24 * 60).map(start).collect::<Vec<_>>(), &minute);
+        let one = graph.scalar(1.0);
+        for part in parts {
+            let (probability, weight) = (graph.model(&part.model, &features), graph.scalar(part.weight));
+            let bounded = graph.clip(&probability, CERTAINTY.0, CERTAINTY.1);
+            let against = graph.node("Sub", &[&one, &bounded]);
+            let odds = graph.node("Div", &[&bounded, &against]);
+            let log_odds = graph.node("Log", &[&odds]);
+            let term = graph.node("Mul", &[&log_odds, &weight]);
+            sum = graph.node("Add", &[&sum, &term]);
+        }
+        let probability = graph.node("Sigmoid", &[&sum]);
+        graph.output("probability", &probability);
+        graph.metadata("features", &json!(self.stream.features).to_string());
+        graph.metadata("threshold", &sigmoid(*threshold).to_string());
+        graph.metadata("hysteresis_log_odds", &hysteresis.to_string());
+        graph.metadata("data", &self.stream.credits.join("; "));
+        graph.finish()
     }
 
     /// Predicts a house's next row as the pipeline would, whose hysteresis starts afresh with each model.

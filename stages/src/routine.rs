@@ -105,9 +105,11 @@ fn plus(sum: [f32; 2], added: [f32; 2], weight: f32) -> [f32; 2] {
     [sum[0] + weight * added[0], sum[1] + weight * added[1]]
 }
 
-/// Log-odds, bounded so that one model's certainty cannot outvote all others.
+/// The bounds of a probability in a blend, so that one model's certainty cannot outvote all others.
+pub(crate) const CERTAINTY: (f32, f32) = (0.002, 0.998);
+
 pub(crate) fn logit(probability: f32) -> f32 {
-    let bounded = probability.clamp(0.002, 0.998);
+    let bounded = probability.clamp(CERTAINTY.0, CERTAINTY.1);
     (bounded / (1.0 - bounded)).ln()
 }
 

@@ -17,7 +17,7 @@ const QUEUE: usize = 512;
 pub struct BrokerAddress {
     host: String,
     port: u16,
-    tls: bool,
+    pub tls: bool,
 }
 
 impl FromStr for BrokerAddress {
@@ -64,9 +64,10 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn on_loopback(port: u16) -> Self {
-        let address = BrokerAddress { host: "127.0.0.1".into(), port, tls: false };
-        Self { address, user: None, password_file: None, authority: None, identity: None }
+    /// With an `authority`, it speaks TLS.
+    pub fn on_loopback(port: u16, authority: Option<PathBuf>) -> Self {
+        let address = BrokerAddress { host: "127.0.0.1".into(), port, tls: authority.is_some() };
+        Self { address, user: None, password_file: None, authority, identity: None }
     }
 
     /// How the client of this name connects, to exchange packets of up to `largest` bytes.

@@ -10,7 +10,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::problem::suggest;
-use super::{Draft, Feed, Input, Kind, Member, Node, Outlet, OutletId, Plan, Port, Problems, Registry, Spot};
+use super::{Draft, Feed, Input, Kind, Member, Node, Outlet, OutletId, Plan, Port, Problems, Registry, Spot, Tracking};
 use crate::Schema;
 
 /// What a pipeline's meaning depends on besides its text.
@@ -32,6 +32,8 @@ struct Top {
     #[serde(default = "usual_seed")]
     seed: u64,
     retention_mb: Option<NonZeroU32>,
+    #[serde(default)]
+    mlflow: Tracking,
     #[serde(rename = "stages")]
     _stages: BTreeMap<String, IgnoredAny>,
 }
@@ -91,6 +93,15 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
     }
     let document = Spanned::new(0..0, DeValue::Table(document.into_inner()));
     let top: Option<Top> = problems.read(&document);
+    if top.as_ref().and_then(|top| top.mlflow.tracking_uri.as_ref()).is_some_and(|uri| uri.contains('@')) {
+        // The line itself is not shown, since it holds a password.
+        let hint = "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead";
+        problems.add(
+            Spot::Key(&["stages"]).locate(&document),
+            "the `tracking_uri` is stored, so it cannot name a user",
+            hint,
+        );
+    }
     let tables = document.get_ref().get("stages").and_then(|stages| stages.get_ref().as_table());
     if tables.is_some_and(|tables| !(1..=MAX_STAGES).contains(&tables.len())) {
         problems.add(Spot::Key(&["stages"]).locate(&document), format!("a pipeline has 1 to {MAX_STAGES} stages"), "");
@@ -103,8 +114,8 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
     (0..compiler.stages.len()).for_each(|stage| compiler.plan(stage));
     (0..compiler.stages.len()).for_each(|stage| compiler.close_loops(stage));
     match top {
-        Some(Top { seed, retention_mb, .. }) if compiler.problems.count() == 0 => {
-            let plan = Plan { seed, retention: None, edition: 0, nodes: compiler.nodes };
+        Some(Top { seed, retention_mb, mlflow, .. }) if compiler.problems.count() == 0 => {
+            let plan = Plan { seed, retention: None, edition: 0, mlflow, nodes: compiler.nodes };
             let megabytes = retention_mb.map_or(USUAL_RETENTION_MB, NonZeroU32::get);
             Ok(Plan { retention: plan.is_live().then_some(u64::from(megabytes) * 1_000_000), ..plan })
         }

@@ -25,7 +25,16 @@ pub struct Plan {
     pub retention: Option<u64>,
     /// How often the run's pipeline has been edited.
     pub edition: u32,
+    pub mlflow: Tracking,
     pub nodes: Vec<Node>,
+}
+
+/// Where a run is recorded besides its folder. It has no influence on the run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tracking {
+    pub tracking_uri: Option<String>,
+    pub experiment: Option<String>,
 }
 
 /// One running copy of a stage.

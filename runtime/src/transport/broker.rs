@@ -2,32 +2,36 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use rumqttd::{Broker, Config, ConnectionSettings, RouterConfig, ServerSettings};
+use rumqttd::{Broker, Config, ConnectionSettings, RouterConfig, ServerSettings, TlsConfig};
 
-use super::mqtt::MAX_PACKET;
-use super::{credentials, sockets};
+use super::{Network, sockets};
 use crate::Error;
 
-pub(crate) fn serve(port: u16, secret: &Path, clients: usize) -> Result<(), Error> {
+pub(super) fn serve(network: &Network) -> Result<(), Error> {
+    let port = network.ports[0];
+    let tls = network.keys.identity.as_ref().map(|(certificate, key)| TlsConfig::Rustls {
+        capath: None,
+        certpath: certificate.display().to_string(),
+        keypath: key.display().to_string(),
+    });
     let connections = ConnectionSettings {
         connection_timeout_ms: 10_000,
-        max_payload_size: MAX_PACKET,
+        max_payload_size: network.largest_packet(),
         max_inflight_count: 100,
-        auth: Some(HashMap::from([credentials(secret)?])),
+        auth: Some(HashMap::from([network.keys.user_and_password()?])),
         external_auth: None,
         dynamic_filters: false,
     };
     let listen = (Ipv4Addr::LOCALHOST, port).into();
-    let server = ServerSettings { name: "run".into(), listen, tls: None, next_connection_delay_ms: 0, connections };
+    let server = ServerSettings { name: "run".into(), listen, tls, next_connection_delay_ms: 0, connections };
     // The broker skips what falls out of a topic's segments, so they hold twice a link's window.
     let router = RouterConfig {
-        max_connections: 2 * clients + 16,
+        max_connections: 4 * network.links + 16,
         max_outgoing_packet_count: 200,
-        max_segment_size: 256 << 10,
+        max_segment_size: 2 * network.largest_packet(),
         max_segment_count: 5,
         ..RouterConfig::default()
     };

@@ -1,31 +1,29 @@
-//! MQTT 3.1.1 at QoS 0. The link protocol gives the guarantees, so the broker need keep nothing.
+//! MQTT 3.1.1. The link protocol gives the guarantees, so the broker need keep nothing.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::Duration;
 
 use connectors::mqtt::{Broker, client, runtime};
 use flow::link::CHUNK;
 use rumqttc::{AsyncClient, Event, Packet, PublishOptions, QoS};
 
-use super::{Deliver, End, Meter, credentials, random_name};
+use super::{Deliver, End, Meter, Network, random_name};
 use crate::Error;
 use crate::links::Wire;
 
-pub(super) const MAX_PACKET: usize = 2 * CHUNK;
 const RETRY: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(4);
 
 /// A full queue loses the frame, as a wire may.
-fn publish(client: &AsyncClient, topic: &str, frame: Vec<u8>) {
-    let _ = client.try_publish(topic, frame, PublishOptions::new(QoS::AtMostOnce));
+fn publish(client: &AsyncClient, topic: &str, qos: QoS, frame: Vec<u8>) {
+    let _ = client.try_publish(topic, frame, PublishOptions::new(qos));
 }
 
 /// Sends a message of the largest size through the broker and back.
 pub(super) fn check(broker: &Broker) -> Result<(), Error> {
     let run = random_name()?[..8].to_owned();
     let ((client, mut events), topic) =
-        (client(broker.options(format!("mi{run}"), MAX_PACKET)?), format!("mlflow-iot/{run}/check"));
+        (client(broker.options(format!("mi{run}"), 2 * CHUNK)?), format!("mlflow-iot/{run}/check"));
     let mut trouble = "it does not answer".to_owned();
     let echo = async {
         loop {
@@ -34,7 +32,9 @@ pub(super) fn check(broker: &Broker) -> Result<(), Error> {
                     trouble = format!("it does not pass on messages of {} KB under mlflow-iot/#", (CHUNK >> 10) + 1);
                     let _ = client.try_subscribe(topic.as_str(), QoS::AtMostOnce);
                 }
-                Ok(Event::Incoming(Packet::SubAck(_))) => publish(&client, &topic, vec![0; CHUNK + 64]),
+                Ok(Event::Incoming(Packet::SubAck(_))) => {
+                    publish(&client, &topic, QoS::AtMostOnce, vec![0; CHUNK + 64])
+                }
                 Ok(Event::Incoming(Packet::Publish(_))) => return Ok(()),
                 Ok(_) => {}
                 Err(cause) => return Err(cause.to_string()),
@@ -49,31 +49,29 @@ pub(super) fn check(broker: &Broker) -> Result<(), Error> {
     outcome.unwrap_or(Err(trouble)).map_err(named)
 }
 
-pub(super) fn join(
-    broker: &Broker,
-    secret: Option<&Path>,
-    run: &str,
-    ends: &[End],
-    deliver: Deliver,
-) -> Result<(Wire, Meter), Error> {
+pub(super) fn join(network: &Network, ends: &[End], deliver: Deliver) -> Result<(Wire, Meter), Error> {
+    let Network { transport, keys, run, prefix, .. } = network;
     let (runtime, meter, mut clients) = (runtime()?, Meter::default(), BTreeMap::new());
+    let embedded = Broker::on_loopback(network.ports[0], keys.identity.clone().map(|(certificate, _)| certificate));
+    let (broker, qos) =
+        (transport.broker.as_ref().unwrap_or(&embedded), rumqttc::qos(transport.qos).map_err(Error::failed)?);
     for &end in ends {
-        let mut options =
-            broker.options(format!("mi{run}{}{}", if end.consumes { 'c' } else { 'p' }, end.link), MAX_PACKET)?;
-        if let Some((user, password)) = secret.map(credentials).transpose()? {
+        let name = format!("mi{run}{}{}", if end.consumes { 'c' } else { 'p' }, end.link);
+        let (mut options, meter) = (broker.options(name, network.largest_packet())?, meter.clone());
+        if transport.broker.is_none() {
+            let (user, password) = keys.user_and_password()?;
             options.set_credentials(user, password);
         }
-        let watch = meter.watcher();
         options.set_socket_connector(move |host, network| {
-            let watch = watch.clone();
+            let meter = meter.clone();
             async move {
                 let stream = rumqttc::default_socket_connect(host, network).await?;
-                watch(end.link, stream.local_addr()?.port());
+                meter.watch(stream.local_addr()?.port(), end.link);
                 Ok(stream)
             }
         });
         let ((client, mut events), (reads, writes), deliver) = (client(options), end.topics(), deliver.clone());
-        let (reads, subscriber) = (format!("mlflow-iot/{run}/{reads}"), client.clone());
+        let (reads, subscriber) = (format!("{prefix}/{reads}"), client.clone());
         runtime.spawn(async move {
             let mut subscribed = true;
             loop {
@@ -83,11 +81,11 @@ pub(super) fn join(
                     Ok(_) => {}
                     Err(_) => tokio::time::sleep(RETRY).await,
                 }
-                subscribed = subscribed || subscriber.try_subscribe(reads.as_str(), QoS::AtMostOnce).is_ok();
+                subscribed = subscribed || subscriber.try_subscribe(reads.as_str(), qos).is_ok();
             }
         });
-        clients.insert(end.link, (client, format!("mlflow-iot/{run}/{writes}")));
+        clients.insert(end.link, (client, format!("{prefix}/{writes}")));
     }
     std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
-    Ok((Box::new(move |link, frame| publish(&clients[&link].0, &clients[&link].1, frame)), meter))
+    Ok((Box::new(move |link, frame| publish(&clients[&link].0, &clients[&link].1, qos, frame)), meter))
 }

@@ -70,27 +70,27 @@ fn carried(socket: &SockRef) -> Option<u64> {
 }
 
 /// Counts the wire bytes of links.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Meter {
-    /// The local port of each link's connection.
-    ports: Arc<Mutex<BTreeMap<usize, u16>>>,
+    /// The link that each local port serves.
+    links: Arc<Mutex<BTreeMap<u16, usize>>>,
     /// What each open connection had carried at the last reading, by the kernel's name for it.
     counted: BTreeMap<u64, u64>,
 }
 
 impl Meter {
-    /// A way to say that a link now uses this local port.
-    pub(super) fn watcher(&self) -> impl Fn(usize, u16) + Clone + Send + Sync + 'static {
-        let ports = self.ports.clone();
-        move |link, port| _ = lock(&ports).insert(link, port)
+    /// Notes that a link uses this local port. Clones share their ports.
+    pub fn watch(&self, port: u16, link: usize) {
+        lock(&self.links).insert(port, link);
     }
 
     /// The bytes that each link has carried since the last reading.
     pub fn read(&mut self) -> Vec<(usize, u64)> {
-        let links: BTreeMap<u16, usize> = lock(&self.ports).iter().map(|(link, port)| (*port, *link)).collect();
+        let links = lock(&self.links).clone();
         let (before, mut added) = (std::mem::take(&mut self.counted), Vec::new());
         each_socket(|socket, port| {
-            if let (Some(link), Ok(name), Some(bytes)) = (links.get(&port), socket.cookie(), carried(&socket))
+            if let Some(link) = links.get(&port)
+                && let (Ok(name), Some(bytes)) = (socket.cookie(), carried(&socket))
                 && self.counted.insert(name, bytes).is_none()
             {
                 added.push((*link, bytes.saturating_sub(before.get(&name).copied().unwrap_or(0))));
@@ -112,7 +112,7 @@ mod tests {
         let (_held, port) = reserve_port().unwrap();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).unwrap();
         let mut meter = Meter::default();
-        meter.watcher()(7, port);
+        meter.watch(port, 7);
         let mut near = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
         let mut far = listener.accept().unwrap().0;
         for (there, back) in [(1000, 24), (5, 7)] {

@@ -1,52 +1,77 @@
-//! Zenoh, peer to peer: a link's consumer listens on loopback, and its producer dials it.
+//! Zenoh. Between peers, a link's consumer listens on loopback and its producer dials it. A router listens on a
+//! port for each end.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde_json::json;
 use zenoh::qos::CongestionControl;
-use zenoh::{Config, Wait};
+use zenoh::{Config, Session, Wait};
 
-use super::{Deliver, End, Meter, credentials};
+use super::{Deliver, End, Meter, Network};
 use crate::Error;
 use crate::links::Wire;
 
-fn config(end: End, port: u16, secret: &Path) -> Result<Config, Error> {
-    let (user, password) = credentials(secret)?;
-    let endpoint = vec![format!("tcp/127.0.0.1:{port}")];
-    let (listen, connect) = if end.consumes { (endpoint, vec![]) } else { (vec![], endpoint) };
+fn open(network: &Network, mode: &str, ports: &[u16], listens: bool) -> Result<Session, Error> {
+    let ((user, password), (certificate, key)) =
+        (network.keys.user_and_password()?, network.keys.identity.clone().unzip());
+    let scheme = if key.is_some() { "tls" } else { "tcp" };
+    let endpoints: Vec<_> = ports.iter().map(|port| format!("{scheme}/127.0.0.1:{port}")).collect();
+    let (listen, connect) = if listens { (endpoints, vec![]) } else { (vec![], endpoints) };
     let retry = json!({ "period_init_ms": 10, "period_max_ms": 200, "period_increase_factor": 1.5 });
     let config = json!({
-        "mode": "peer",
+        "mode": mode,
         "listen": { "endpoints": listen },
         "connect": { "endpoints": connect, "timeout_ms": -1, "exit_on_failure": false, "retry": retry },
         "scouting": { "multicast": { "enabled": false }, "gossip": { "enabled": false }, "delay": 0 },
         "open": { "return_conditions": { "connect_scouted": false, "declares": false } },
+        "timestamping": { "enabled": false },
         "transport": {
-            "auth": { "usrpwd": { "user": user, "password": password, "dictionary_file": secret } },
-            // Room for a link's whole window, so that nothing is dropped while the consumer keeps up.
-            "link": { "tx": { "queue": { "size": { "data": 16 } } } },
+            "unicast": { "max_sessions": 2 * network.links + 1000 },
+            "auth": { "usrpwd": { "user": user, "password": password, "dictionary_file": network.keys.secret } },
+            "link": {
+                // Room for a link's whole window, so that nothing is dropped while the consumer keeps up.
+                "tx": { "queue": { "size": { "data": 16 } } },
+                "tls": { "root_ca_certificate": certificate, "listen_certificate": certificate, "listen_private_key": key },
+            },
         },
     });
-    Config::from_json5(&config.to_string()).map_err(|_| Error::failed("Zenoh refuses its configuration"))
+    let config =
+        Config::from_json5(&config.to_string()).map_err(|_| Error::failed("Zenoh refuses its configuration"))?;
+    zenoh::open(config).wait().map_err(cannot_open)
 }
 
-pub(super) fn join(ports: &[u16], secret: &Path, ends: &[End], deliver: Deliver) -> Result<(Wire, Meter), Error> {
+fn cannot_open(cause: zenoh::Error) -> Error {
+    Error::failed(format!("cannot open Zenoh: {cause}"))
+}
+
+pub(super) fn join(network: &Network, ends: &[End], deliver: Deliver) -> Result<(Wire, Meter), Error> {
     let (mut publishers, meter) = (BTreeMap::new(), Meter::default());
     for &end in ends {
-        let (config, (reads, writes), deliver) = (config(end, ports[end.link], secret)?, end.topics(), deliver.clone());
-        let open = || -> zenoh::Result<_> {
-            let session = zenoh::open(config).wait()?;
-            let subscriber = session.declare_subscriber(reads);
-            subscriber.callback(move |sample| deliver(end.link, &sample.payload().to_bytes())).background().wait()?;
-            // Blocking would hold up the thread that delivers, and the link protocol repairs a drop.
-            let publisher = session.declare_publisher(writes).congestion_control(CongestionControl::Drop).wait()?;
-            Ok((publisher, session))
+        let session = if network.transport.router {
+            open(network, "client", &[network.ports[2 * end.link + usize::from(end.consumes)]], false)?
+        } else {
+            if end.consumes {
+                meter.watch(network.ports[end.link], end.link);
+            }
+            open(network, "peer", &[network.ports[end.link]], end.consumes)?
         };
-        publishers.insert(end.link, open().map_err(|cause| Error::failed(format!("cannot open Zenoh: {cause}")))?);
-        if end.consumes {
-            meter.watcher()(end.link, ports[end.link]);
-        }
+        let ((reads, writes), deliver) = (end.topics(), deliver.clone());
+        let subscriber =
+            session.declare_subscriber(reads).callback(move |sample| deliver(end.link, &sample.payload().to_bytes()));
+        subscriber.background().wait().map_err(cannot_open)?;
+        // Blocking would hold up the thread that delivers, and the link protocol repairs a drop.
+        let congestion = if network.bare { CongestionControl::Block } else { CongestionControl::Drop };
+        let publisher =
+            session.declare_publisher(writes).congestion_control(congestion).express(!network.transport.batching);
+        publishers.insert(end.link, (publisher.wait().map_err(cannot_open)?, session));
     }
     Ok((Box::new(move |link, frame| drop(publishers[&link].0.put(frame).wait())), meter))
+}
+
+pub(super) fn route(network: &Network, meter: &Meter) -> Result<(), Error> {
+    network.ports.iter().enumerate().for_each(|(end, port)| meter.watch(*port, end / 2));
+    let _session = open(network, "router", &network.ports, true)?;
+    loop {
+        std::thread::park();
+    }
 }

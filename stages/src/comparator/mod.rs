@@ -45,7 +45,7 @@ struct Settings {
     blend: bool,
     /// In log-odds.
     hysteresis: f32,
-    /// How many of its latest models each house keeps on disk.
+    /// How many of its latest promoted models each house keeps on disk, and how many of the others.
     keep: usize,
 }
 
@@ -148,6 +148,7 @@ impl Comparator {
         key: &Key,
         time: Time,
         predictor: &Predictor,
+        is_promoted: bool,
         out: &mut Output,
     ) -> Result<PathBuf, Error> {
         let folder = if key.as_str() == SHARED {
@@ -158,11 +159,10 @@ impl Comparator {
         let (path, mut stream) = (folder.join(format!("round-{:06}.model", predictor.round)), self.stream.clone());
         stream.houses.retain(|house, _| house == key || key.as_str() == SHARED);
         out.effect(Effect::Store(path.clone(), SavedModel::seal(&stream, time, predictor)?));
-        seat.files.retain(|file| *file != path);
-        seat.files.push_back(path.clone());
-        seat.files
-            .drain(..seat.files.len().saturating_sub(self.settings.keep))
-            .for_each(|old| out.effect(Effect::Remove(old)));
+        let files = &mut seat.files[usize::from(is_promoted)];
+        files.retain(|file| *file != path);
+        files.push_back(path.clone());
+        files.drain(..files.len().saturating_sub(self.settings.keep)).for_each(|old| out.effect(Effect::Remove(old)));
         Ok(path)
     }
 
@@ -207,7 +207,10 @@ impl Comparator {
         let reasons: Vec<_> =
             [decision.reason.as_str()].into_iter().filter(|reason| !reason.is_empty()).chain(change).collect();
         let successor = seat.serving().filter(|predictor| Some(predictor.round) != served).cloned();
-        let file = successor.as_ref().map(|predictor| self.store(&mut seat, key, time, predictor, out)).transpose()?;
+        let file = successor
+            .as_ref()
+            .map(|predictor| self.store(&mut seat, key, time, predictor, decision.promoted, out))
+            .transpose()?;
         if brief.round.is_some() || file.is_some() {
             let parts = seat.serving().into_iter().flat_map(|predictor| &predictor.parts);
             let routine = seat.serving().and_then(|predictor| Some(("routine".into(), predictor.routine.as_ref()?.0)));

@@ -26,7 +26,8 @@ pub struct Seat {
     /// How much lower the champion's loss has been than the shared model's, summed over their days.
     pub lead: f64,
     live: Watch,
-    pub files: VecDeque<PathBuf>,
+    /// The stored models that were not promoted, and those that were.
+    pub files: [VecDeque<PathBuf>; 2],
 }
 
 fn mean_loss(predictor: &Predictor, cases: &[Case]) -> Option<f64> {

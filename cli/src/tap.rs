@@ -1,0 +1,87 @@
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use flow::plan::{OutletId, Plan};
+use flow::{Record, Schema, Value};
+use runtime::RunFolder;
+use serde_json::json;
+
+use crate::{Failure, tell};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    run: PathBuf,
+    /// A stage, or one member such as trainer.svm
+    #[arg(default_value = "evaluator")]
+    stage: String,
+    /// [default: the stage's first]
+    #[arg(long)]
+    port: Option<String>,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+}
+
+fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec<OutletId>, Failure> {
+    let links = plan.links();
+    let logged: Vec<_> =
+        plan.outlets().filter(|id| plan.outlet(*id).kept || links.iter().any(|link| link.from == *id)).collect();
+    let own =
+        || logged.iter().copied().filter(|id| [&plan.nodes[id.node].name, &plan.nodes[id.node].stage].contains(&stage));
+    let port = port.as_ref().or(own().next().map(|first| &plan.outlet(first).port));
+    let chosen: Vec<_> = own().filter(|id| Some(&plan.outlet(*id).port) == port).collect();
+    let mut choices: Vec<_> =
+        logged.iter().map(|id| format!("{} --port {}", plan.nodes[id.node].stage, plan.outlet(*id).port)).collect();
+    choices.dedup();
+    let unknown =
+        || Failure::call(format!("nothing of that name leaves a process; choose from:\n  {}", choices.join("\n  ")));
+    Some(chosen).filter(|chosen| !chosen.is_empty()).ok_or_else(unknown)
+}
+
+fn line(record: Record, schema: &Schema) -> serde_json::Value {
+    let cell = |value: Value| match value {
+        Value::Null => json!(null),
+        Value::Flag(flag) => json!(flag),
+        Value::Integer(integer) => json!(integer),
+        Value::Number(number) => json!(number),
+        Value::Text(text) => json!(text),
+        Value::Bytes(bytes) => json!({ "bytes": bytes.len() }),
+        Value::Vector(numbers) => json!(numbers),
+    };
+    let first = [("house".to_owned(), json!(record.key)), ("time".to_owned(), json!(record.time.to_string()))];
+    first
+        .into_iter()
+        .chain(schema.columns.iter().map(|column| column.name.clone()).zip(record.values.into_iter().map(cell)))
+        .collect()
+}
+
+/// Reads the stage's log on disk, of which the run knows nothing. A run that is going is followed from now on.
+pub fn main(arguments: &Arguments) -> Result<(), Failure> {
+    let run = RunFolder::open(&arguments.run)?;
+    let (outlets, mut status) = (outlets(&run.plan, arguments)?, run.status());
+    if run.has_finished() && !run.plan.outlet(outlets[0]).kept {
+        return Err(Failure::run("the run has finished, and only its predictions are kept"));
+    }
+    let sent = |id: &OutletId| status.as_ref().map_or(0, |measures| measures.standings[id.node].sent[id.outlet]);
+    let mut positions: Vec<u64> = outlets.iter().map(sent).collect();
+    let (mut out, mut wanted) =
+        (std::io::BufWriter::new(std::io::stdout().lock()), arguments.count.unwrap_or(u64::MAX));
+    loop {
+        for (outlet, position) in outlets.iter().zip(&mut positions) {
+            run.tail(*outlet, *position, |number, record| {
+                if number > std::mem::replace(position, number + 1) && wanted > 0 {
+                    tell(format_args!("note: the records before number {number} have been deleted"));
+                }
+                let is_written =
+                    wanted > 0 && writeln!(out, "{}", line(record, &run.plan.outlet(*outlet).schema)).is_ok();
+                wanted = if is_written { wanted - 1 } else { 0 };
+            })?;
+        }
+        if out.flush().is_err() || wanted == 0 || status.is_none() {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(200));
+        status = run.status();
+    }
+}

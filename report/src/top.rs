@@ -1,0 +1,37 @@
+//! Each stage's rate, lag, memory and restarts, between two moments of a run.
+
+use flow::plan::Plan;
+use indicatif::DecimalBytes;
+use runtime::Measures;
+
+use crate::{grouped, table};
+
+pub fn top(plan: &Plan, before: &Measures, now: &Measures) -> String {
+    let evaluator = plan.of_kind("evaluator").last().map(|node| &now.standings[node].figures);
+    let serving = |house: &str| {
+        let serving = &evaluator?["serving"];
+        let model = serving.get(house).or(serving.get(""))?;
+        Some(format!("{} of round {}", model[0].as_str()?, model[1]))
+    };
+    let row = |id: usize| {
+        let (node, taken) = (&plan.nodes[id], |measures: &Measures| measures.standings[id].taken.iter().sum::<u64>());
+        let rate = taken(now).saturating_sub(taken(before)) as f64 / (now.seconds - before.seconds).max(1e-3);
+        let process = now.processes.get(&node.process).cloned().unwrap_or_default();
+        let memory =
+            if process.memory_bytes > 0 { DecimalBytes(process.memory_bytes).to_string() } else { "down".into() };
+        let counts = [taken(now), rate.round() as u64, now.outstanding(plan, id)].map(grouped);
+        [node.name.clone()].into_iter().chain(counts).chain([memory, process.restarts.to_string()]).collect()
+    };
+    let stages = (0..plan.nodes.len()).filter(|id| !plan.nodes[*id].inputs.is_empty() && !plan.nodes[*id].live);
+    let houses = crate::summary::gateway_counts(plan, now).into_iter();
+    let houses = houses.map(|(house, counts)| {
+        vec![house.clone(), grouped(counts.rows), serving(&house).unwrap_or("no model yet".into())]
+    });
+    format!(
+        "{:.0} s over {}\n\n{}\n{}",
+        now.seconds,
+        now.transport,
+        table(&["stage", ">records", ">per second", ">lag", ">memory", ">restarts"], stages.map(row)),
+        table(&["house", ">rows", "served by"], houses)
+    )
+}
