@@ -133,6 +133,16 @@ def scaling(bench: Bench) -> Iterator[Figure]:
     yield Figure("peak MB of all processes", memory(long) / 1e6)
 
 
+def year(bench: Bench) -> Iterator[Figure]:
+    run = bench.run(example("pipeline", gateway="simulator = { days = 365 }"))
+    page = run.folder / "report.html"
+    page.unlink()
+    began = time.perf_counter()
+    subprocess.run([bench.binary, "report", run.folder], check=True, stdout=subprocess.DEVNULL)
+    yield Figure("seconds to build the report of 13 houses", time.perf_counter() - began, most=2)
+    yield Figure("its MB", page.stat().st_size / 1e6, most=5)
+
+
 def recovery(bench: Bench) -> Iterator[Figure]:
     def child(parent: int, name: str) -> int:
         ids = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
@@ -168,7 +178,7 @@ def recovery(bench: Bench) -> Iterator[Figure]:
 
 
 BENCHES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    bench.__name__: bench for bench in [paper, house, offices, simulated, recovery, scaling]
+    bench.__name__: bench for bench in [paper, house, offices, simulated, recovery, scaling, year]
 }
 
 

@@ -37,6 +37,14 @@ fn wrong_wiring_features_and_searches_are_explained() {
 }
 
 #[test]
+fn a_list_of_values_is_searched_in_each_contest() {
+    let desk = Desk::with(&TINY.replace("\"tree\"]", "\"tree\"]\ntree = { min_leaf = [1000, 3] }"));
+    desk.run("out", "");
+    let contest = desk.rounds("out").into_iter().rfind(|round| round["scores"]["tree"].is_object()).unwrap();
+    assert_eq!(contest["scores"]["tree"]["settings"]["tree"]["min_leaf"], 3);
+}
+
+#[test]
 fn a_malformed_line_is_rejected_and_changes_nothing_else() {
     let (desk, clean) = (Desk::with(DEFAULT), log(|minute| Some(is_evening(minute))));
     let mut lines: Vec<_> = clean.lines().map(String::from).collect();

@@ -37,6 +37,9 @@ fn a_comparison_has_spreads_samples_and_charts_and_its_notebooks_run() {
     let mean = ["out/zenoh-1", "out/zenoh-2", "out/zenoh-3"].map(wire).iter().sum::<f64>() / 3e6;
     assert!((figure(&comparison, "wire, MB")["zenoh"]["mean"].as_f64().unwrap() - mean).abs() < 1e-9);
     assert_eq!(figure(&comparison, "wire, MB")["lower"], "zenoh");
+    let links =
+        (1..=3).flat_map(|repeat| desk.summary(&format!("out/zenoh-{repeat}"))["links"].as_array().unwrap().clone());
+    links.for_each(|link| assert!(link["wire_bytes"].as_u64() > link["payload_bytes"].as_u64(), "{link}"));
     assert!(figure(&comparison, "row to prediction p50, ms")["margin"].is_number());
     assert!(comparison["transports"]["mqtt"]["processes"]["(broker)"]["cpu_seconds"].as_f64().unwrap() > 0.0);
     assert!(comparison["environment"]["libraries"].as_str().unwrap().contains("rumqttd 0."));

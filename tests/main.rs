@@ -11,6 +11,7 @@ mod gateway;
 mod live;
 mod recovery;
 mod simulation;
+mod stored;
 mod support;
 mod transports;
 mod views;

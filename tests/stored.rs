@@ -17,7 +17,10 @@ fn a_run_of_version_1_opens_whole_and_goes_on() {
     let desk = copy_of("1");
     desk.succeed("report out");
     let (before, rounds) = (desk.predictions("out"), desk.rounds("out"));
-    assert_eq!((before.len(), rounds.len(), desk.summary("out")["digest"].as_str()), (ROWS, ROUNDS, Some("DIGEST")));
+    assert_eq!(
+        (before.len(), rounds.len(), desk.summary("out")["digest"].as_str()),
+        (148, 9, Some("a677e419dc353a45389ff31272bddee6"))
+    );
     desk.succeed("export out/models/shared --to shared.onnx");
 
     let (summary, fresh) = (desk.run("out", ""), desk.run("fresh", ""));
@@ -30,7 +33,11 @@ fn a_newer_format_is_refused_by_its_number() {
     let desk = copy_of("1");
     let [model, log] = ["out/models/shared", "out/results"].map(|folder| desk.files(folder).pop().unwrap());
     let checkpoint = desk.path("out/state/0/filler/checkpoint");
-    for (file, command, status) in [(model, "export out/models/shared --to x.onnx", 2), (log, "report out", 1), (checkpoint, "run pipeline.toml --out out", 1)] {
+    for (file, command, status) in [
+        (model, "export out/models/shared --to x.onnx", 2),
+        (log, "report out", 1),
+        (checkpoint, "run pipeline.toml --out out", 1),
+    ] {
         let whole = std::fs::read(&file).unwrap();
         let newer = flow::format::Format { name: "", magic: *whole.first_chunk().unwrap(), version: 99 };
         std::fs::write(&file, newer.seal(&0).unwrap()).unwrap();

@@ -52,6 +52,7 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
                 summary: Summary::of(&run, true)?,
                 measures: run.measures()?,
                 moments: progress.into_moments(),
+                hops: transport.hops(),
             });
             run.finish()?;
         }

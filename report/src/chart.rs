@@ -64,6 +64,11 @@ pub fn duration(microseconds: f64) -> String {
     format!("{} {name}", if count < 10.0 { (10.0 * count).round() / 10.0 } else { count.round() })
 }
 
+/// Adding zero takes the sign from a negative zero.
+fn number(value: &f64) -> String {
+    ((value * 1e6).round() / 1e6 + 0.0).to_string()
+}
+
 pub fn date(day: f64) -> jiff::Timestamp {
     flow::Time((day * 86_400e6) as i64).timestamp()
 }
@@ -95,7 +100,7 @@ pub fn chart(axis: Axis, titles: [&str; 2], series: &[Series]) -> String {
         builder.margin(6).margin_right(22).x_label_area_size(below).y_label_area_size(52);
         let mut chart = builder.build_cartesian_2d(x.clone(), y.clone())?;
         let label = |value: &f64| match axis {
-            Axis::Number => format!("{}", (value * 1e6).round() / 1e6),
+            Axis::Number => number(value),
             Axis::Date => {
                 date(*value).strftime(if x.end - x.start < 4.0 { "%-d %b %H:%M" } else { "%-d %b" }).to_string()
             }
@@ -107,7 +112,12 @@ pub fn chart(axis: Axis, titles: [&str; 2], series: &[Series]) -> String {
             .max_light_lines(0)
             .bold_line_style(RGBColor(232, 234, 238))
             .axis_style(RGBColor(190, 194, 202));
-        mesh.label_style(font.clone()).x_label_formatter(&label).x_desc(titles[0]).y_desc(titles[1]).draw()?;
+        mesh.label_style(font.clone())
+            .x_label_formatter(&label)
+            .y_label_formatter(&number)
+            .x_desc(titles[0])
+            .y_desc(titles[1])
+            .draw()?;
         for (place, (at, Series { name, style, points })) in (0..).zip(shown()) {
             let colour = COLOURS[at % COLOURS.len()];
             if *style == Style::Rules {

@@ -46,7 +46,7 @@ impl Tallies {
     /// Says plainly whether the model beats the clock.
     pub fn verdict(&self) -> String {
         let [model, clock] = [&self.model, &self.clock].map(|tally| tally.whole().mcc());
-        let scores = format!("an MCC of {model:.2} against {clock:.2}");
+        let scores = format!("an MCC of {model:.3} against {clock:.3}");
         match self.model.interval(Some(&self.clock)).filter(|_| self.model.can_judge()) {
             None => "There are too few scored labels to say whether the model beats the clock baseline.".into(),
             Some([low, _]) if low > 0.0 => format!("The model beats the clock baseline, with {scores}."),

@@ -67,6 +67,8 @@ pub(crate) enum Order {
     Hub(Network),
     Echo(crate::bench::Setup),
     Pace(Pace),
+    /// Report what has been used, and then that this is done.
+    Account,
 }
 
 /// How far a process has come.
@@ -86,6 +88,7 @@ pub(crate) struct Progress {
 pub(crate) enum Report {
     Progress(Progress),
     Sightings(Vec<Sighting>),
+    Accounted,
     /// What was used since the last such report.
     Usage {
         traffic: Vec<(usize, Traffic)>,
@@ -145,8 +148,7 @@ pub fn main(registry: &Registry) -> ! {
             let meter = Meter::default();
             let accountant = Accountant::start(None, meter.clone());
             thread::spawn(move || {
-                orders().for_each(drop);
-                lock(&accountant).report();
+                orders().for_each(|_| account(Some(&accountant)));
                 process::exit(0)
             });
             network.serve(&meter)
@@ -197,8 +199,14 @@ impl Accountant {
     }
 }
 
+fn account(accountant: Option<&Arc<Mutex<Accountant>>>) {
+    accountant.inspect(|accountant| lock(accountant).report());
+    report(&Report::Accounted);
+}
+
 #[derive(Default)]
 struct Control {
+    accountant: OnceLock<Arc<Mutex<Accountant>>>,
     stop: AtomicBool,
     pace: OnceLock<Pace>,
     links: OnceLock<Arc<Links>>,
@@ -207,8 +215,9 @@ struct Control {
 impl Control {
     fn obey(&self) -> ! {
         for order in orders() {
-            if let Order::Pace(pace) = order {
-                self.pace.get_or_init(|| pace);
+            match order {
+                Order::Pace(pace) => _ = self.pace.get_or_init(|| pace),
+                _ => account(self.accountant.get()),
             }
         }
         self.stop.store(true, Ordering::Relaxed);
@@ -256,15 +265,13 @@ fn work(
     links.connect(wire);
     worker.listen(&run.name()?)?;
 
-    let accountant = Accountant::start(Some(links.clone()), meter);
+    control.accountant.get_or_init(|| Accountant::start(Some(links.clone()), meter));
     thread::spawn(move || {
         loop {
             thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL / 2 } else { GREETING_INTERVAL });
         }
     });
-    drive(&run.plan, &mut worker, &control, epoch, paced, duty)?;
-    lock(&accountant).report();
-    Ok(())
+    drive(&run.plan, &mut worker, &control, epoch, paced, duty)
 }
 
 /// Runs the stages until the process is told to stop.

@@ -24,7 +24,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
 /// A process that has lived this long counts as healthy, and its next restart is prompt again.
 const SETTLED: Duration = Duration::from_secs(2);
-const STOP_LIMIT: Duration = Duration::from_millis(1500);
+const ACCOUNT_LIMIT: Duration = Duration::from_millis(400);
+const STOP_LIMIT: Duration = Duration::from_millis(1300);
 const HEARTBEAT: Duration = Duration::from_millis(25);
 /// Measures are saved less often as a run gets older, which spares the disk.
 const SAVE_INTERVAL: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(900);
@@ -199,6 +200,7 @@ impl Supervisor<'_> {
                 }
                 post.progress = Some(progress);
             }
+            Report::Accounted => {}
             Report::Sightings(seen) => {
                 seen.into_iter().for_each(|one| self.matcher.add(one, &mut self.measures.latencies))
             }
@@ -258,22 +260,33 @@ impl Supervisor<'_> {
         self.posts.iter_mut().filter_map(|post| post.child.as_mut()).try_for_each(|child| give(child, &order))
     }
 
-    /// Closes each child's input, takes its last reports, and kills what remains.
-    fn stop(&mut self) {
-        let deadline = Instant::now() + STOP_LIMIT;
-        // The workers go first, since they read their counts from connections that end with the broker.
-        for is_broker in [false, true] {
-            let posts = self.posts.iter_mut().filter(|post| (post.name == BROKER) == is_broker);
-            let mut alive = posts.filter_map(|post| post.child.as_mut()?.stdin.take()).count();
-            while alive > 0 {
-                match self.mail.1.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                    // A failure now changes nothing: the last checkpoint still holds.
-                    Ok((at, Some(report))) => drop(self.note(at, report)),
-                    Ok((at, None)) => alive -= usize::from((self.posts[at].name == BROKER) == is_broker),
-                    Err(_) => break,
-                }
+    /// Takes reports until each child has given one that `is_last`, or has ended.
+    fn hear_out(&mut self, patience: Duration, is_last: fn(&Report) -> bool) {
+        let (deadline, mut awaited): (_, Vec<_>) =
+            (Instant::now() + patience, self.posts.iter().map(|post| post.child.is_some()).collect());
+        while awaited.contains(&true) {
+            let Ok((at, report)) = self.mail.1.recv_timeout(deadline.saturating_duration_since(Instant::now())) else {
+                return;
+            };
+            awaited[at] &= report.as_ref().is_some_and(|report| !is_last(report));
+            match report {
+                // A failure now changes nothing: the last checkpoint still holds.
+                Some(report) => drop(self.note(at, report)),
+                None => drop(self.posts[at].child.take().map(|mut child| child.wait())),
             }
         }
+    }
+
+    /// Closes each child's input, takes its last reports, and kills what remains.
+    fn stop(&mut self) {
+        // A connection's counters end with either of its processes, so all are read before any stops.
+        self.posts
+            .iter_mut()
+            .filter_map(|post| post.child.as_mut())
+            .for_each(|child| drop(give(child, &Order::Account)));
+        self.hear_out(ACCOUNT_LIMIT, |report| matches!(report, Report::Accounted));
+        self.posts.iter_mut().filter_map(|post| post.child.as_mut()).for_each(|child| child.stdin = None);
+        self.hear_out(STOP_LIMIT, |_| false);
         for mut child in self.posts.iter_mut().filter_map(|post| post.child.take()) {
             let _ = child.kill().and_then(|()| child.wait());
         }

@@ -23,6 +23,8 @@ pub struct Trial {
     pub summary: Summary,
     pub measures: Measures,
     pub moments: Vec<Moment>,
+    /// The connections that each message crossed.
+    pub hops: u32,
 }
 
 #[derive(Serialize)]
@@ -65,7 +67,7 @@ impl Trial {
             ("payload, MB", payload / 1e6),
             ("wire, MB", wire / 1e6),
             ("messages", messages),
-            ("overhead per message, B", (wire - payload) / messages),
+            ("overhead per message and hop, B", (wire / f64::from(self.hops) - payload) / messages),
         ];
         let totals = totals.map(|(name, value)| (name.to_owned(), value.is_finite().then_some(value)));
         [

@@ -104,8 +104,8 @@ pub fn figures_of(house: &House, rounds: Option<&Latest>, result: &Judgement) ->
 
     let is_scored = result.scores.scored_rows > 0;
     let all = [
-        (true, "Actual presence by day and hour; grey is unknown", heat(&house.calendar, |hour| hour.labels)),
-        (true, "Predicted presence by day and hour", heat(&house.calendar, |hour| hour.predictions)),
+        (true, "Actual presence (grey: unknown)", heat(&house.calendar, |hour| hour.labels)),
+        (true, "Predicted presence", heat(&house.calendar, |hour| hour.predictions)),
         (is_scored, "Out-of-sample MCC over the past week", chart(Axis::Date, ["", "MCC"], &over_time)),
         (
             rounds.is_some_and(|rounds| !rounds.scores.is_empty()),

@@ -101,11 +101,7 @@ fn data(summary: &Summary, details: &Details) -> String {
     };
     let mut html =
         table(&["house", ">rows", ">labelled", ">gaps over 1 h", ">in all", "longest"], summary.houses.iter().map(row));
-    html += &note(&format!(
-        "Rejected lines and messages: {}. Restarted processes: {}.",
-        grouped(summary.rejected),
-        summary.restarts
-    ));
+    html += &note(&format!("Rejects: {}. Restarts: {}.", grouped(summary.rejected), summary.restarts));
     if !details.rejects.is_empty() {
         html += &table(
             &["first rejects", "reason"],

@@ -101,6 +101,11 @@ impl Transport {
         self.broker.as_ref().filter(|_| self.protocol == Protocol::Mqtt).map_or(Ok(()), mqtt::check)
     }
 
+    /// The connections that a frame crosses.
+    pub fn hops(&self) -> u32 {
+        if self.protocol == Protocol::Zenoh && !self.router { 1 } else { 2 }
+    }
+
     /// Whether the run has a broker or router of its own.
     pub(crate) fn has_hub(&self) -> bool {
         if self.protocol == Protocol::Zenoh { self.router } else { self.broker.is_none() }
@@ -141,13 +146,12 @@ impl Network {
 
     /// Opens these ends. They connect, and connect again, in the background.
     pub fn join(&self, ends: &[End], deliver: Deliver) -> Result<(Wire, Meter), Error> {
-        let Transport { protocol, router, delay, .. } = self.transport;
+        let Transport { protocol, delay, .. } = self.transport;
         let (wire, meter) = match protocol {
             Protocol::Zenoh => zenoh::join(self, ends, deliver)?,
             Protocol::Mqtt => mqtt::join(self, ends, deliver)?,
         };
-        let hops = if protocol == Protocol::Zenoh && !router { 1 } else { 2 };
-        Ok((if delay.is_zero() { wire } else { delayed(wire, hops * delay) }, meter))
+        Ok((if delay.is_zero() { wire } else { delayed(wire, self.transport.hops() * delay) }, meter))
     }
 
     /// Serves as the run's broker or router, until that fails.
