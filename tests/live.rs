@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::support::{
-    Desk, Row, Started, free_port, mosquitto, mqtt_connect, mqtt_packet, mqtt_text, signal, wait_until,
+    Desk, Row, Started, free_port, get, mosquitto, mqtt_connect, mqtt_packet, mqtt_text, signal, wait_until,
 };
 
 fn now() -> i64 {
@@ -169,11 +170,45 @@ fn an_edit_keeps_what_still_applies_and_says_what_starts_afresh() {
     stop(run);
 
     home.edit(r#"kind = "reading" }"#, r#"kind = "reading" }, { make = "clock" }"#);
-    let _run = home.start();
+    let run = home.start();
     assert!(home.desk.read("out.log").contains("learnt: gateway\n  Starts afresh: preprocessor, batcher,"));
     let rows = home.served("a");
     assert!(rows.values().is_sorted_by_key(|row| row.round) && before.iter().all(|(second, row)| rows[second] == *row));
     assert_eq!(home.desk.files("out/state").iter().filter(|file| file.ends_with("batcher/checkpoint")).count(), 1);
+    stop(run);
+
+    // Undone, the edit has cost no history, and new names change nothing.
+    home.edit(r#", { make = "clock" }"#, "");
+    home.edit("\"batcher\"", "\"rounds\"");
+    home.edit("[stages.batcher]", "[stages.rounds]\nkind = \"batcher\"");
+    let (_run, known) = (home.start(), home.desk.rounds("out").len());
+    assert!(
+        home.desk.read("out.log").contains("had learnt before: preprocessor, rounds,"),
+        "{}",
+        home.desk.read("out.log")
+    );
+    wait_until("it trains again", || {
+        home.desk.rounds("out")[known..]
+            .iter()
+            .any(|round| round["house"] == "a" && round["rows"].as_u64() > of_a(&later))
+    });
+    assert!(home.desk.rounds("out").iter().filter_map(|round| round["round"].as_u64()).is_sorted_by(|a, b| a < b));
+}
+
+#[test]
+fn health_follows_the_broker_and_the_run_lives_beside_its_pipeline() {
+    let (desk, port, http) = (Desk::empty(), free_port(), free_port());
+    desk.write("flat/home.toml", include_str!("live.toml").replace("PORT", &port.to_string()));
+    let run =
+        Started(desk.command(&format!("run flat/home.toml --listen {http}")).stderr(Stdio::null()).spawn().unwrap());
+    wait_until("it starts", || desk.path("flat/runs/home/state").exists());
+    wait_until("it misses its broker", || {
+        get(http, "localhost", "/health") == (503, "gateway is not connected\n".into())
+    });
+    let _broker = mosquitto(&desk, port, "allow_anonymous true");
+    wait_until("it is well", || get(http, "localhost", "/health").0 == 200);
+    stop(run);
+    assert!(desk.path("flat/runs/home/report.html").exists());
 }
 
 #[test]
@@ -214,5 +249,13 @@ fn a_live_pipeline_is_checked_without_its_broker_and_never_shows_a_password() {
     assert!(
         !Desk::with(&text.replace("127.0.0.1", "me:hunter2@hub")).fail("check pipeline.toml", 2).contains("hunter2")
     );
+    for (line, expected) in [
+        ("broker_password = 'hunter2'", "pipeline.toml:4 "),
+        ("latenes = '1s'", "`lateness`?"),
+        ("broker_ca = 'gone'", "mqtts://"),
+    ] {
+        let errors = Desk::with(&text.replace("time = \"at\"", line)).fail("check pipeline.toml", 2);
+        assert!(errors.contains(expected) && !errors.contains("hunter2"), "{errors}");
+    }
     assert!(Desk::with(&text.replace("a/+", "a/#/b")).fail("check pipeline.toml", 2).contains("`houses` must be"));
 }

@@ -298,3 +298,11 @@ pub fn mqtt_connect(port: u16, password: Option<&str>) -> Option<TcpStream> {
     stream.write_all(&mqtt_packet(0x10, &[mqtt_text("MQTT"), flags, mqtt_text("guest"), login].concat())).unwrap();
     (stream.read_exact(&mut answer).is_ok() && answer == [0x20, 2, 0, 0]).then_some(stream)
 }
+
+/// The status and the body of a page on loopback.
+pub fn get(port: u16, host: &str, path: &str) -> (u16, String) {
+    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
+    stream.read_to_string(&mut answer).unwrap();
+    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+}

@@ -1,12 +1,10 @@
 //! The report in a browser, and the views of a run that is going.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::process::Command;
 
 use serde_json::Value as Json;
 
-use crate::support::{DEFAULT, Desk, TINY, free_port, is_evening, log, signal, wait_until};
+use crate::support::{DEFAULT, Desk, TINY, free_port, get, is_evening, log, signal, wait_until};
 
 const HOSTILE: &str = "<img src=x onerror=alert(1)>\"&amp;\\=1";
 
@@ -72,20 +70,14 @@ fn a_missing_or_half_written_folder_gets_a_message_or_a_partial_report() {
             let output = desk.command("report out").output().unwrap();
             let (error, name) =
                 (String::from_utf8(output.stderr).unwrap(), file.file_name().unwrap().to_str().unwrap());
+            let is_named = (error.contains(name) || error.contains("results/")) && !error.contains("panicked");
             assert!(
-                output.status.success() || (error.contains(name) && !error.contains("panicked")),
+                if output.status.success() { !name.ends_with(".log") && name != "rounds.jsonl" } else { is_named },
                 "{name}: {error}"
             );
         }
         std::fs::write(&file, whole).unwrap();
     }
-}
-
-fn get(port: u16, host: &str, path: &str) -> (u16, String) {
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\nHost: {host}\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
 }
 
 #[test]

@@ -34,6 +34,9 @@ pub fn load(path: &Path) -> Result<SavedModel, Failure> {
         &files.filter(|file| file.extension().is_some_and(|ending| ending == "model")).max().unwrap_or(path.into());
     let unusable =
         |cause: &dyn std::fmt::Display| Failure::call(format!("cannot load a model from {}: {cause}", path.display()));
+    if path.is_dir() {
+        return Err(unusable(&"it holds no .model file; a run's models are in models/houses/HOUSE and models/shared"));
+    }
     SavedModel::open(&std::fs::read(path).map_err(|cause| unusable(&cause))?).map_err(|cause| unusable(&cause))
 }
 

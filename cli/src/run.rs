@@ -11,6 +11,9 @@ use crate::pipeline::Pipeline;
 use crate::transport::LinkOptions;
 use crate::{Failure, tell};
 
+/// A stop must be prompt, so it sums up only results of fewer bytes than this.
+const QUICKLY_READ: u64 = 4 << 20;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
@@ -19,7 +22,7 @@ pub struct Arguments {
     #[arg(long)]
     transport: Option<Choice>,
     /// The run's folder: a new one, or one in which the same pipeline stopped early [default: runs/DATE-TIME, or
-    /// runs/NAME for a live NAME.toml]
+    /// runs/NAME beside a live NAME.toml]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Serve the live report, /metrics and /health on this port of loopback, or at this address
@@ -68,11 +71,15 @@ pub fn new_folder() -> Result<PathBuf, Failure> {
 pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     let (protocol, plan) = (arguments.protocol()?, arguments.pipeline.plan(registry)?);
     let (transport, server) = (arguments.links.transport(protocol)?, arguments.listen.map(Server::bind).transpose()?);
+    if (protocol == Protocol::Zenoh && transport.qos > 0) || (protocol == Protocol::Mqtt && transport.router) {
+        return Err(Failure::call("--qos goes with --transport mqtt, and --router with --transport zenoh"));
+    }
     if plan.is_live() && arguments.links.speed.is_some() {
         return Err(Failure::call("this pipeline is live, so it has no --speed"));
     }
-    // A live pipeline has one history, which each start goes on with.
-    let lasting = || Some(Path::new("runs").join(arguments.pipeline.pipeline.file_stem()?)).filter(|_| plan.is_live());
+    // A live pipeline has one history, which each start goes on with, from whichever folder it is made.
+    let file = &arguments.pipeline.pipeline;
+    let lasting = || Some(file.with_file_name("runs").join(file.file_stem()?)).filter(|_| plan.is_live());
     let out = arguments.out.or_else(lasting).map_or_else(new_folder, Ok)?;
     let run = RunFolder::claim(&out, plan, registry, tell)?;
     let (verb, processes) = (if run.has_begun() { "Continuing" } else { "Running" }, run.plan.processes().len());
@@ -86,6 +93,14 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     let (folder, out) = (&out, out.display());
     let ending = supervise(&run, &transport, arguments.links.speed, &mut Progress::new(&run.plan))?;
     if ending == Ending::Interrupted {
+        if run
+            .plan
+            .outlets()
+            .filter(|outlet| run.plan.outlet(*outlet).kept)
+            .all(|outlet| run.stored(outlet).1 < QUICKLY_READ)
+        {
+            run.turn_to_publish().and_then(|_turn| Summary::of(&run, true))?;
+        }
         let ways = format!(
             "Run the same command with `--out {out}` to continue, or `mlflow-iot report {out}` for the results so far."
         );

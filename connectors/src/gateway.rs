@@ -59,7 +59,9 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let (shapes, settings) = Shapes::read(draft).zip(settings)?;
     draft.require_single();
     let is_sound = |(house, filters): (&String, &Vec<String>)| {
-        !house.is_empty() && !filters.is_empty() && filters.iter().all(|filter| rumqttc::valid_filter(filter))
+        !house.is_empty()
+            && !filters.is_empty()
+            && filters.iter().all(|filter| rumqttc::valid_filter(filter) && !filter.starts_with('$'))
     };
     let rule = "a table of houses with their topics, such as { home = [\"zigbee2mqtt/+\"] }";
     draft.require(!settings.houses.is_empty() && settings.houses.iter().all(is_sound), "houses", rule);
@@ -70,12 +72,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     draft.require(is_whole, "broker_cert", "given together with `broker_key` and `broker_ca`");
 
     let shapings: Vec<Shaping> = shapes.of(draft, &ZIGBEE, settings.houses.keys());
-    // The message points at the table, since the address's own line may hold a password.
-    let address = settings
-        .broker
-        .parse()
-        .map_err(|reason: String| draft.problem(Spot::Value(&[]), reason, "in `broker`"))
-        .ok()?;
+    let address =
+        settings.broker.parse().map_err(|reason: String| draft.problem(Spot::Value(&["broker"]), reason, "")).ok()?;
     let place = |path: Option<PathBuf>| std::path::absolute(draft.surroundings.folder.join(path?)).ok();
     let broker = Broker {
         address,
@@ -84,11 +82,23 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         authority: place(settings.broker_ca),
         identity: place(settings.broker_cert).zip(place(settings.broker_key)),
     };
+    if let Err(error) = broker.options("check".into(), 0) {
+        draft.problem(Spot::Value(&["broker"]), error.to_string(), "");
+    }
     let zones =
         settings.houses.keys().zip(&shapings).map(|(house, shaping)| (house.as_str().into(), shaping.timezone.clone()));
     let stream = Stream { houses: zones.collect(), live: true, ..shapings.first()?.stream("") };
     let shaping = shapings.into_iter().next()?;
-    let live = Live { broker, houses: Houses { topics: settings.houses, time: settings.time, lateness, shaping } };
+    let live = Live {
+        broker,
+        houses: Houses {
+            topics: settings.houses,
+            zones: stream.houses.clone(),
+            time: settings.time,
+            lateness,
+            shaping,
+        },
+    };
     let feed = Feed { settings: serde_json::json!(live), port: Port::new("messages", Message::schema()), live: true };
     Some(vec![Member {
         feed: Some(feed),
@@ -107,5 +117,5 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
     let mut filters: Vec<_> = houses.topics.values().flatten().cloned().collect();
     filters.sort();
     filters.dedup();
-    Ok(Operator::listener(Subscription::new(broker, filters, Ticker::new(&houses))))
+    Ok(Operator::listener(Subscription::new(broker, filters, Ticker::new(houses))))
 }

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use stages::gateway;
 
-const LARGEST_MESSAGE: usize = 1 << 20;
+pub(crate) const LARGEST_MESSAGE: usize = 1 << 20;
 /// How much of a rejected message is kept.
 const QUOTED: usize = 4096;
 /// How far a sensor's clock may be ahead of ours.
 const AHEAD: Span = Span::minutes(1);
-/// After connecting, steps stay open until the messages that the broker kept have stopped for this long.
+/// After connecting, steps stay open until no message from before then has come for this long.
 const PAUSE: Span = Span(500_000);
 const LONGEST_CATCH_UP: Span = Span::seconds(30);
 
@@ -47,32 +47,40 @@ impl Message<'_> {
 
 /// Decides when a tick is written. While no reading stands, none is, which spares an idle machine's disk.
 pub(crate) struct Ticker {
-    step: Span,
-    lateness: Span,
-    hold: Span,
+    houses: Houses,
     closed: Time,
     /// The present connection, and when it was first seen.
     connection: Option<(u64, Time)>,
-    has_caught_up: bool,
+    /// While the broker may still hold older messages: when the last of them came.
+    behind: Option<Time>,
     /// When a message last came, or the connection was made.
     heard: Time,
 }
 
 impl Ticker {
-    pub fn new(houses: &Houses) -> Self {
-        let (Shaping { step, hold, .. }, lateness) = (houses.shaping.clone(), houses.lateness);
-        Self { step, lateness, hold, closed: Time::START, connection: None, has_caught_up: false, heard: Time::START }
+    pub fn new(houses: Houses) -> Self {
+        Self { houses, closed: Time::START, connection: None, behind: None, heard: Time::START }
     }
 
-    pub fn tick(&mut self, now: Time, connection: Option<u64>, has_heard: bool) -> Option<Record> {
-        let connection = connection?;
+    /// The tick that follows these `arrivals`, if one is due.
+    pub fn tick(&mut self, now: Time, connection: Option<u64>, arrivals: &[Record]) -> Option<Record> {
+        let (connection, Houses { shaping, lateness, time, .. }) = (connection?, &self.houses);
         if self.connection.is_none_or(|(known, _)| known != connection) {
-            (self.connection, self.has_caught_up, self.heard) = (Some((connection, now)), false, now);
+            (self.connection, self.behind, self.heard) = (Some((connection, now)), time.as_ref().map(|_| now), now);
         }
-        self.heard = if has_heard { now } else { self.heard };
-        self.has_caught_up |= now - self.heard >= PAUSE || now - self.connection?.1 >= LONGEST_CATCH_UP;
-        let (end, has_rows) = ((now - self.lateness).floor(self.step), self.closed <= self.heard + AHEAD + self.hold);
-        (self.has_caught_up && has_rows && end > self.closed).then(|| {
+        self.heard = if arrivals.is_empty() { self.heard } else { now };
+        let since = self.connection?.1;
+        let is_old = |record: &Record| {
+            let Value::Bytes(payload) = &record.values[1] else { return false };
+            let own = serde_json::from_slice(payload)
+                .ok()
+                .and_then(|json| self.houses.time_of(&json, &shaping.timezone).ok()?);
+            own.is_some_and(|own| own < since - *lateness)
+        };
+        let behind = self.behind.map(|last| if arrivals.iter().any(is_old) { now } else { last });
+        self.behind = behind.filter(|last| now - *last < PAUSE && now - since < LONGEST_CATCH_UP);
+        let (end, has_rows) = ((now - *lateness).floor(shaping.step), self.closed <= self.heard + AHEAD + shaping.hold);
+        (self.behind.is_none() && has_rows && end > self.closed).then(|| {
             self.closed = end;
             Record { key: Key::default(), time: now, values: vec![Value::Null; 4] }
         })
@@ -82,6 +90,7 @@ impl Ticker {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Houses {
     pub topics: BTreeMap<String, Vec<String>>,
+    pub zones: BTreeMap<Key, String>,
     pub time: Option<String>,
     pub lateness: Span,
     pub shaping: Shaping,
@@ -97,26 +106,40 @@ pub(crate) struct State {
 }
 
 impl Houses {
-    /// A message's time and cells, unless it holds no reading.
-    fn read(&self, message: &Message, arrival: Time, closed: Time) -> Result<Option<(Time, Vec<Value>)>, String> {
-        // An empty message only clears a retained one.
-        let text = if message.payload.is_empty() { b"{}" } else { message.payload };
-        let json: Json = serde_json::from_slice(text).map_err(|cause| format!("the message is not JSON: {cause}"))?;
-        let values = self.shaping.read(&json)?;
-        let time = match self.time.as_ref().map(|key| &json[key]) {
-            _ if values.iter().all(Value::is_null) => return Ok(None),
-            // The broker repeats a retained message at each connection, however old it is.
-            None | Some(Json::Null) if message.retained => return Ok(None),
-            None | Some(Json::Null) => arrival.max(closed),
-            Some(Json::String(text)) => {
-                read_time(text, &TimeZone::get(&self.shaping.timezone).unwrap_or(TimeZone::UTC))?
-            }
+    /// A message's own time, if the gateway is set to use it.
+    fn time_of(&self, json: &Json, zone: &str) -> Result<Option<Time>, String> {
+        let Some(key) = &self.time else { return Ok(None) };
+        match &json[key] {
+            Json::String(text) => read_time(text, &TimeZone::get(zone).unwrap_or(TimeZone::UTC)).map(Some),
             // As seconds, any count of milliseconds since 1973 lies past the year 5000.
-            Some(other) => other
-                .as_f64()
-                .map(|count| Time((count * if count < 1e11 { 1e6 } else { 1e3 }) as i64))
-                .ok_or("its time is neither text nor a number")?,
-        };
+            other => match other.as_f64() {
+                Some(count) => Ok(Some(Time((count * if count < 1e11 { 1e6 } else { 1e3 }) as i64))),
+                None => Err(format!("it has no time under the key `{key}`")),
+            },
+        }
+    }
+
+    /// A message's time and cells for one house, unless it is only the broker's own repeat.
+    fn read(
+        &self,
+        house: &Key,
+        message: &Message,
+        arrival: Time,
+        closed: Time,
+    ) -> Result<Option<(Time, Vec<Value>)>, String> {
+        // The broker repeats a retained message at each connection, however old it is. An empty one clears it.
+        if message.payload.is_empty() || (message.retained && self.time.is_none()) {
+            return Ok(None);
+        }
+        let json: Json =
+            serde_json::from_slice(message.payload).map_err(|cause| format!("the message is not JSON: {cause}"))?;
+        let values = self.shaping.read(&json)?;
+        if values.iter().all(Value::is_null) {
+            return Err("it has no value for any of the gateway's `fields`, or for its `label`".into());
+        }
+        // After an edit of `step`, what was closed may end inside a step, which then cannot be used.
+        let closed = (closed + self.shaping.step - Span(1)).floor(self.shaping.step);
+        let time = self.time_of(&json, &self.zones[house])?.unwrap_or(arrival.max(closed));
         match time {
             _ if time < closed && message.retained => Ok(None),
             _ if time < closed => {
@@ -159,24 +182,24 @@ impl Stage for Houses {
         // The broker's session may still hold the topics of a house that an edit removed.
         let hears =
             |(_, filters): &(&String, &Vec<String>)| filters.iter().any(|filter| rumqttc::matches(topic, filter));
-        let mut houses = self.topics.iter().filter(hears).map(|(house, _)| Key::from(house.as_str())).peekable();
-        let read = match is_too_large {
-            _ if houses.peek().is_none() => Ok(None),
-            true => Err("the message is larger than the limit of 1 MB".into()),
-            false => self.read(&Message { topic, payload, retained: *retained }, record.time, closed),
-        };
-        match read {
-            Ok(None) => {}
-            Ok(Some((time, values))) => {
-                for key in houses {
+        for key in self.topics.iter().filter(hears).map(|(house, _)| Key::from(house.as_str())) {
+            let read = match is_too_large {
+                true => Err("the message is larger than the limit of 1 MB".into()),
+                false => self.read(&key, &Message { topic, payload, retained: *retained }, record.time, closed),
+            };
+            match read {
+                Ok(None) => {}
+                Ok(Some((time, values))) => {
                     state.houses.entry(key.clone()).or_default();
-                    state.waiting.push(Record { key, time, values: values.clone() });
+                    state.waiting.push(Record { key, time, values });
                 }
-            }
-            Err(reason) => {
-                let (origin, text) =
-                    (format!("{topic} at {}", record.time), excerpt(&String::from_utf8_lossy(payload), QUOTED).into());
-                out.effect(Effect::Reject(Reject { origin, reason, text }));
+                Err(reason) => {
+                    let (origin, text) = (
+                        format!("{topic} at {}", record.time),
+                        excerpt(&String::from_utf8_lossy(payload), QUOTED).into(),
+                    );
+                    out.effect(Effect::Reject(Reject { origin, reason, text }));
+                }
             }
         }
         Ok(())
@@ -186,15 +209,17 @@ impl Stage for Houses {
         Ok(state.closed.unwrap_or(Time::START))
     }
 
-    /// Rows go on in time order, and so do their counts.
-    fn renew(&self, old: State) -> State {
-        let step = self.shaping.step;
-        let closed = old.closed.map(|closed| (closed + step - Span(1)).floor(step));
-        State {
-            closed,
-            waiting: Vec::new(),
-            houses: old.houses.into_iter().map(|(house, own)| (house, own.emptied())).collect(),
-        }
+    /// Rows go on in time order, and so do their counts. Held readings stay only where they are still current.
+    fn carry(&self, applying: State, mut latest: State) -> State {
+        let is_kept = applying.closed == latest.closed;
+        let stays = |house: &Key| is_kept && self.zones.contains_key(house);
+        latest.waiting.retain(|reading| stays(&reading.key));
+        latest
+            .houses
+            .iter_mut()
+            .filter(|(house, _)| !stays(house))
+            .for_each(|(_, own)| *own = std::mem::take(own).emptied());
+        latest
     }
 
     fn figures(&self, state: &State) -> Json {
@@ -220,15 +245,14 @@ mod tests {
             "step": "10s", "hold": "20s", "presence_hold": "20s", "timezone": "UTC",
             "fields": [{ "name": "temperature" }], "label": { "name": "occupancy", "kind": "flag" },
         });
-        let settings =
-            json!({ "topics": { "a": ["a/+"], "b": ["b/#"] }, "time": "at", "lateness": "5s", "shaping": shaping });
+        let settings = json!({ "topics": { "a": ["a/+"], "b": ["b/#"] }, "zones": { "a": "UTC", "b": "Europe/Berlin" }, "time": "at", "lateness": "5s", "shaping": shaping });
         serde_json::from_value(settings).unwrap()
     }
 
     /// Plays (second of arrival, topic, its own time, temperature) for ten minutes. Also counts the ticks.
     fn play(messages: &[(i64, &str, i64, f64)]) -> (Output, usize) {
         let (houses, mut state, mut out, mut ticks) = (houses(), State::default(), Output::default(), 0);
-        let mut ticker = Ticker::new(&houses);
+        let mut ticker = Ticker::new(self::houses());
         for second in 0..600 {
             let now = Time(0) + Span::seconds(START + second);
             let arrive = |(_, topic, at, temperature): &(i64, &str, i64, f64)| {
@@ -236,7 +260,7 @@ mod tests {
                 Message { topic, payload: payload.as_bytes(), retained: false }.record(now)
             };
             let arrivals: Vec<_> = messages.iter().filter(|message| message.0 == second).map(arrive).collect();
-            let tick = ticker.tick(now, Some(1), !arrivals.is_empty());
+            let tick = ticker.tick(now, Some(1), &arrivals);
             ticks += tick.iter().count();
             arrivals.into_iter().chain(tick).for_each(|record| houses.record(&mut state, 0, record, &mut out).unwrap());
         }
@@ -258,6 +282,60 @@ mod tests {
             [(0, "a".into(), 20.5)].into_iter().chain(later).collect::<Vec<_>>()
         );
         assert!(ticks < 15, "{ticks}");
+    }
+
+    #[test]
+    fn steady_traffic_ends_the_wait_for_older_messages_and_a_backlog_prolongs_it() {
+        let first_tick = |age: i64| {
+            let mut ticker = Ticker::new(houses());
+            (0..100).find(|tenths| {
+                let (now, at) = (
+                    Time(0) + Span::seconds(START) + Span(tenths * 100_000),
+                    START - if *tenths < 30 { age } else { 0 },
+                );
+                let payload = json!({ "at": at }).to_string();
+                ticker
+                    .tick(
+                        now,
+                        Some(1),
+                        &[Message { topic: "a/x", payload: payload.as_bytes(), retained: false }.record(now)],
+                    )
+                    .is_some()
+            })
+        };
+        assert_eq!([first_tick(0), first_tick(600)], [Some(5), Some(34)]);
+    }
+
+    #[test]
+    fn a_message_is_read_in_its_own_house_or_refused_with_the_reason() {
+        let now = Time(0) + Span::seconds(START);
+        let read = |payload: Json| {
+            houses().read(
+                &"b".into(),
+                &Message { topic: "b", payload: payload.to_string().as_bytes(), retained: false },
+                now,
+                now,
+            )
+        };
+        let local = json!({ "at": "2027-01-15 09:00:00", "temperature": -99, "description": "freezer" });
+        assert_eq!(read(local), Ok(Some((now, vec![Value::Number(-99.0), Value::Null]))));
+        assert!(read(json!({ "at": START, "Temperature": 1 })).unwrap_err().contains("no value for any"));
+        assert!(read(json!({ "time": START, "temperature": 1 })).unwrap_err().contains("under the key `at`"));
+    }
+
+    #[test]
+    fn an_edit_ends_a_removed_house_and_a_longer_step_closes_nothing_ahead() {
+        let state = || {
+            let reading = Record { key: "gone".into(), time: Time(7), values: Vec::new() };
+            State {
+                closed: Some(Time(5)),
+                waiting: vec![reading.clone(), Record { key: "a".into(), ..reading }],
+                ..State::default()
+            }
+        };
+        assert_eq!(houses().carry(state(), state()).waiting.len(), 1);
+        let renewed = houses().carry(State::default(), state());
+        assert_eq!((renewed.closed, renewed.waiting.len()), (Some(Time(5)), 0));
     }
 
     #[test]

@@ -40,6 +40,8 @@ struct House {
     shaping: Shaping,
 }
 
+type Houses = Vec<(String, Origin)>;
+
 /// The data files at a path. In a folder, text files that hold no data, such as a licence, are passed over.
 fn files_at(path: &Path) -> Result<Vec<(PathBuf, &'static Dataset)>, Error> {
     let recognise = |path: PathBuf| Layout::of(&path).map(|layout| (path, layout.dataset));
@@ -55,7 +57,7 @@ fn files_at(path: &Path) -> Result<Vec<(PathBuf, &'static Dataset)>, Error> {
     found.map(|(_, found)| found).collect()
 }
 
-fn houses_at(path: &Path) -> Result<(&'static Dataset, Vec<(String, Origin)>), Error> {
+fn houses_at(path: &Path) -> Result<(&'static Dataset, Houses), Error> {
     let path = &path.canonicalize().map_err(|cause| failure(path, cause))?;
     let files = files_at(path)?;
     let (first, dataset) = files.first().ok_or_else(|| failure(path, "it holds no data file"))?;

@@ -41,8 +41,13 @@ impl Field {
 
 /// The values of these fields in one message of a Smart Green Homes log.
 pub(crate) fn read_message(message: &Json, fields: &[Field]) -> Result<Vec<Value>, String> {
+    read_keys(message, fields, true)
+}
+
+/// Only such a log has weather messages among its sensors', and a number that means no reading.
+pub(crate) fn read_keys(message: &Json, fields: &[Field], is_log: bool) -> Result<Vec<Value>, String> {
     let message = message.as_object().ok_or("the message is not a JSON object")?;
-    let is_weather = message.contains_key("description");
+    let is_weather = is_log && message.contains_key("description");
     let value = |field: &Field| {
         let key = field
             .source()
@@ -53,7 +58,7 @@ pub(crate) fn read_message(message: &Json, fields: &[Field]) -> Result<Vec<Value
             Some(Json::String(text)) => cell::number(text, Decimal::Point),
             Some(other) => cell::number(&other.to_string(), Decimal::Point),
         };
-        field.value(number.map(|number| number.filter(|number| *number != NO_READING)))
+        field.value(number.map(|number| number.filter(|number| !is_log || *number != NO_READING)))
     };
     fields.iter().map(value).collect()
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use stages::gateway::Gateway;
 use stages::{FieldKind, MAX_FIELDS, Stream};
 
-use crate::mapping::{Field, read_message};
+use crate::mapping::{Field, read_keys};
 use crate::{Dataset, GATEWAY, cell};
 
 /// In a replay, each house is a process with a connection of its own.
@@ -137,6 +137,6 @@ impl Shaping {
 
     /// The cells of a reading, from a sensor's JSON message.
     pub fn read(&self, message: &serde_json::Value) -> Result<Vec<Value>, String> {
-        read_message(message, &self.columns())
+        read_keys(message, &self.columns(), false)
     }
 }

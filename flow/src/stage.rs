@@ -30,9 +30,10 @@ pub trait Stage: Send + 'static {
     /// From here on it must only give its readers what they need to go on without it.
     fn retire(&self, _state: &mut Self::State) {}
 
-    /// What is left of the state when an edit changes the stage's [basis](crate::plan::Member::basis).
-    fn renew(&self, _old: Self::State) -> Self::State {
-        Self::State::default()
+    /// The state to go on with after an edit, when no record is in flight. `applying` is the last state that had this
+    /// stage's [basis](crate::plan::Member::basis), or else a new one. `latest` is the state before the edit.
+    fn carry(&self, applying: Self::State, _latest: Self::State) -> Self::State {
+        applying
     }
 
     /// Counts for the progress display and the summary.
@@ -67,6 +68,8 @@ pub trait Listener: Send {
 
     /// Learns that all records so far are safe on disk.
     fn acknowledge(&mut self);
+
+    fn is_connected(&self) -> bool;
 }
 
 /// A stage together with its state, a source or a listener.
@@ -99,7 +102,7 @@ pub(crate) trait Machine: Send {
     fn wants(&self) -> Option<usize>;
     fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error>;
     fn retire(&mut self);
-    fn renew(&mut self);
+    fn carry(&mut self, latest: &[u8]) -> Result<(), Error>;
     fn figures(&self) -> serde_json::Value;
     fn save(&self) -> Result<Vec<u8>, Error>;
     fn restore(&mut self, state: &[u8]) -> Result<(), Error>;
@@ -122,8 +125,9 @@ impl<S: Stage> Machine for (S, S::State) {
         self.0.retire(&mut self.1);
     }
 
-    fn renew(&mut self) {
-        self.1 = self.0.renew(std::mem::take(&mut self.1));
+    fn carry(&mut self, latest: &[u8]) -> Result<(), Error> {
+        self.1 = self.0.carry(std::mem::take(&mut self.1), postcard::from_bytes(latest)?);
+        Ok(())
     }
 
     fn figures(&self) -> serde_json::Value {

@@ -86,11 +86,15 @@ fn answer(run: &RunFolder, path: &str) -> Result<(u16, &'static str, String), Er
         "/" => (200, "text/html; charset=utf-8", Summary::page(run)?),
         "/metrics" => (200, TEXT, metrics(&run.plan, &run.measures()?)),
         "/health" => {
-            let processes = run.status().map(|measures| measures.processes).unwrap_or_default();
+            let measures = run.status().unwrap_or_default();
+            let processes = &measures.processes;
             let is_down = |name: &&str| processes.get(*name).is_none_or(|process| process.memory_bytes == 0);
             match run.plan.processes().into_iter().chain(processes.keys().map(String::as_str)).find(is_down) {
                 Some(name) => (503, TEXT, format!("{name} is down\n")),
-                None => (200, TEXT, "ok\n".into()),
+                None => match measures.disconnected(&run.plan) {
+                    Some(stage) => (503, TEXT, format!("{stage} is not connected\n")),
+                    None => (200, TEXT, "ok\n".into()),
+                },
             }
         }
         _ => (404, TEXT, "The pages are /, /metrics and /health.\n".into()),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 
 use datasets::TableWriter;
 use flow::plan::{Link, Plan};
@@ -10,7 +11,7 @@ use flow::{Reject, Span};
 use runtime::{Error, LinkMeasures, Measures, ProcessMeasures, RunFolder, Timings};
 use serde::{Deserialize, Serialize};
 use stages::Stream;
-use stages::comparator::model_name;
+use stages::comparator::{ROUNDS, model_name};
 use stages::gateway::Counts;
 
 use crate::html::{self, Details};
@@ -108,6 +109,12 @@ impl From<&Timings> for Percentiles {
     }
 }
 
+/// A complete run's results cannot have a torn tail, so any that are missing have been damaged since.
+fn expect(measures: &Measures, path: PathBuf, found: u64, made: u64) -> Result<(), Error> {
+    let cause = flow::Error::damaged(format!("it holds {found} of the run's {made} records"));
+    if measures.complete && found != made { Err(Error::Content { path, cause }) } else { Ok(()) }
+}
+
 fn judge(tallies: &Tallies, models: &[&Latest], horizon: Option<Span>) -> Judgement {
     let (models, mut means): (Vec<_>, BTreeMap<_, f32>) =
         (models.iter().filter(|model| !model.importance.is_empty()).collect(), BTreeMap::new());
@@ -144,14 +151,14 @@ pub(crate) fn gateway_counts(plan: &Plan, measures: &Measures) -> BTreeMap<Strin
 }
 
 impl Summary {
-    /// Sums up a run as far as it has come. With `publish`, also writes its results into its folder.
+    /// Sums up a run as far as it has come. With `publish`, or if one is missing, also writes its results.
     pub fn of(run: &RunFolder, publish: bool) -> Result<Self, Error> {
+        let publish =
+            publish || [PAGE, "summary.json", "predictions.parquet"].iter().any(|name| !run.files.path(name).exists());
         let (summary, details) = Self::with_details(run, publish)?;
         if publish {
             run.gather_rejects()?;
             run.files.replace("summary.json".as_ref(), &serde_json::to_vec_pretty(&summary).map_err(Error::failed)?)?;
-        }
-        if publish || !run.files.path(PAGE).exists() {
             run.files.replace(PAGE.as_ref(), html::report(&run.plan, &summary, &details).as_bytes())?;
         }
         Ok(summary)
@@ -178,7 +185,15 @@ impl Summary {
             let create =
                 || TableWriter::create(&run.files.path("predictions.parquet"), &prediction_columns(), &credits);
             scorer.writer = publish.then(create).transpose()?;
-            run.results(outlet, |records| Ok(records.iter().try_for_each(|record| scorer.add(record))?))?;
+            let mut found = 0;
+            run.results(outlet, |records| {
+                found += records.len() as u64;
+                Ok(records.iter().try_for_each(|record| scorer.add(record))?)
+            })?;
+            expect(&measures, run.stored(outlet).0, found, measures.standings[outlet.node].sent[outlet.outlet])?;
+        }
+        for held in plan.of_kind("comparator").filter_map(|node| measures.standings[node].figures["rounds"].as_u64()) {
+            expect(&measures, run.files.path(ROUNDS), rounds.rounds.into(), held)?;
         }
         let digest = scorer.finish()?;
 

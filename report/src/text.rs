@@ -65,7 +65,7 @@ impl Summary {
                 figure(model.seconds, 2),
             ]
         });
-        layout(&["model", ">contests", ">wins", ">validation MCC", ">CPU s"], models.collect())
+        layout(&["model", ">contests", ">won or blended", ">validation MCC", ">CPU s"], models.collect())
     }
 
     pub(crate) fn link_table(&self, layout: Layout) -> String {

@@ -28,9 +28,10 @@ pub fn top(plan: &Plan, before: &Measures, now: &Measures) -> String {
         vec![house.clone(), grouped(counts.rows), serving(&house).unwrap_or("no model yet".into())]
     });
     format!(
-        "{:.0} s over {}\n\n{}\n{}",
+        "{:.0} s over {}{}\n\n{}\n{}",
         now.seconds,
         now.transport,
+        now.disconnected(plan).map_or(String::new(), |stage| format!("; {stage} is not connected")),
         table(&["stage", ">records", ">per second", ">lag", ">memory", ">restarts"], stages.map(row)),
         table(&["house", ">rows", "served by"], houses)
     )

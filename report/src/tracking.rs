@@ -43,8 +43,13 @@ struct Copier {
     saved: Sent,
 }
 
+fn is_simulated(plan: &Plan) -> bool {
+    plan.outlets().any(|outlet| plan.outlet(outlet).schema.about["simulated"] == true)
+}
+
 fn parameters(plan: &Plan) -> Vec<Json> {
-    let (mut stages, mut found) = (BTreeSet::new(), vec![("seed".to_owned(), json!(plan.seed))]);
+    let (mut stages, mut found) =
+        (BTreeSet::new(), vec![("seed".to_owned(), json!(plan.seed)), ("simulated".into(), json!(is_simulated(plan)))]);
     for node in plan.nodes.iter().filter(|node| !node.inputs.is_empty()) {
         // Gateways are many and alike, so one stands for all.
         let name = if node.dispensable { &node.name } else { &node.stage };
@@ -107,7 +112,9 @@ impl Copier {
         self.server.upload(&format!("{source}/model.onnx"), &SavedModel::open(&bytes)?.to_onnx())?;
         self.server.upload(&format!("{source}/mlflow-iot.model"), &bytes)?;
         self.server.upload(&format!("{source}/MLmodel"), description.to_string().as_bytes())?;
-        Ok(self.server.crown(&format!("{}.{house}", harmless(&self.sent.experiment)), run, &source)?)
+        // A trial on simulated houses must never displace a real champion.
+        let data = if is_simulated(&self.run.plan) { ".simulated" } else { "" };
+        Ok(self.server.crown(&format!("{}{data}.{house}", harmless(&self.sent.experiment)), run, &source)?)
     }
 
     /// Sends what is new. Refits are many in a replay, so only the last is registered, when `is_closing`.

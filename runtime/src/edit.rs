@@ -2,39 +2,46 @@
 //!
 //! The old plan first handles every record that it has taken in. The new one then gets checkpoints in a folder of its
 //! own, so the edit takes effect at one stroke, when the new plan is stored, and can be repeated until then.
+//! A state that no longer applies is shelved, so that undoing a mistaken edit brings it back.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flow::Time;
-use flow::dataflow::Dataflow;
+use flow::dataflow::{Dataflow, Heritage, Snapshot};
 use flow::link::PROBE_INTERVAL;
-use flow::plan::{Plan, Registry};
+use flow::plan::{Node, Plan, Registry};
 
 use crate::disk::{Files, lock};
 use crate::effects::Written;
-use crate::worker::{Checkpoint, Room, Worker, exits};
+use crate::worker::{Checkpoint, FORMAT, Room, Worker, exits};
 use crate::{Error, layout};
 
 /// Links need a probe and its answer before they carry anything, so a lull this long shows that they are empty.
 const LULL: u32 = 4;
 
-/// What the user should know about an edit.
-pub fn describe(old: &Plan, new: &Plan) -> Vec<String> {
-    let mut groups: [(&str, Vec<&str>); 4] =
-        ["Keeps what it has learnt", "Starts afresh", "New", "Gone"].map(|title| (title, Vec::new()));
-    for node in new.nodes.iter().filter(|node| !node.basis.is_null()) {
-        let group = old.counterpart(node).map_or(2, |before| usize::from(old.nodes[before].basis != node.basis));
-        groups[group].1.push(&node.name);
-    }
-    let gone = old.nodes.iter().filter(|node| !node.basis.is_null() && new.counterpart(node).is_none());
-    groups[3].1.extend(gone.map(|node| node.name.as_str()));
-    groups
-        .iter()
-        .filter(|(_, names)| !names.is_empty())
-        .map(|(title, names)| format!("{title}: {}", names.join(", ")))
-        .collect()
+const FATES: [&str; 5] =
+    ["Keeps what it has learnt", "Takes up what it had learnt before", "Starts afresh", "New", "Gone"];
+/// How many of a node's displaced states are kept.
+const SHELVED: usize = 3;
+
+/// A node's displaced states, oldest first, each after its basis.
+fn shelf(files: &Files, node: &Node) -> Result<Vec<(String, Snapshot)>, Error> {
+    let path = layout::shelf(node);
+    let open = |bytes: Vec<u8>| FORMAT.open(&bytes).map_err(|cause| files.damaged(&path, cause));
+    files.read(&path)?.map_or(Ok(Vec::new()), open)
+}
+
+/// Shelves the state of `before`, and gives one for `after` if there is one.
+fn exchange(files: &Files, before: &Node, latest: &Snapshot, after: &Node) -> Result<Option<Snapshot>, Error> {
+    let (shelved, [old, new]) = (shelf(files, before)?, [before, after].map(|node| node.basis.to_string()));
+    let others = shelved.iter().filter(|(basis, _)| *basis != old).map(|(basis, snapshot)| (basis, snapshot));
+    let mut kept: Vec<_> = others.chain([(&old, latest)]).collect();
+    // What is taken down stays, in case this edit is cut short and made again.
+    kept.sort_by_key(|(basis, _)| **basis == new);
+    files.replace(&layout::shelf(before), &FORMAT.seal(&&kept[kept.len().saturating_sub(SHELVED)..])?)?;
+    Ok(shelved.into_iter().find(|(basis, _)| *basis == new).map(|(_, snapshot)| snapshot))
 }
 
 /// Runs all of a plan's processes in this thread, without listening, until nothing moves.
@@ -65,31 +72,41 @@ fn drain(plan: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result
     workers.iter_mut().map(Worker::checkpoint).collect()
 }
 
-/// Writes the first checkpoints of `new`, which must be of a later edition.
-pub fn carry(old: &Plan, new: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result<(), Error> {
+/// Writes the first checkpoints of `new`, which must be of a later edition. Gives what the user should know.
+pub fn carry(old: &Plan, new: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result<Vec<String>, Error> {
     let (mut snapshots, mut written, mut results) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for (process, checkpoint) in old.processes().into_iter().zip(drain(old, registry, files, clock)?) {
         snapshots.extend(old.group(process).into_iter().zip(checkpoint.snapshots));
         written.extend(old.group(process).into_iter().zip(checkpoint.written));
         results.extend(exits(old, process).into_iter().map(|exit| layout::log(old, exit)).zip(checkpoint.extents));
     }
-    // A stage that was only renamed goes on writing to the same files.
-    let written_before = |node: &usize| {
-        let planned = &new.nodes[*node];
-        let is_renamed =
-            |before: &usize| old.nodes[*before].live == planned.live && new.counterpart(&old.nodes[*before]).is_none();
-        let before = old.counterpart(planned).or_else(|| old.of_kind(&planned.kind).find(is_renamed));
-        before.map_or_else(Written::default, |before| written[&before].clone())
-    };
+    let (mut heritages, mut fates) = (BTreeMap::new(), FATES.map(|_| Vec::new()));
+    for (id, node) in new.nodes.iter().enumerate() {
+        let mut fate = 3;
+        if let Some(before) = old.counterpart(new, id) {
+            let (is_changed, latest) = (old.nodes[before].basis != node.basis, &snapshots[&before]);
+            let shelved = if is_changed { exchange(files, &old.nodes[before], latest, node)? } else { None };
+            fate = usize::from(is_changed) + usize::from(is_changed && shelved.is_none());
+            heritages.insert(id, Heritage { forebear: (before, latest), shelved });
+        }
+        fates[fate].push(node);
+    }
+    fates[4].extend((0..old.nodes.len()).filter(|id| new.counterpart(old, *id).is_none()).map(|id| &old.nodes[id]));
+    let written_before =
+        |node: &usize| heritages.get(node).map_or_else(Written::default, |own| written[&own.forebear.0].clone());
     for process in new.processes() {
         let (group, exits) = (new.group(process), exits(new, process));
         let mut dataflow = Dataflow::open(new, registry, &group, &exits)?;
-        dataflow.inherit(new, old, &snapshots)?;
+        dataflow.inherit(new, old, &heritages)?;
         let extents =
             exits.iter().map(|exit| results.get(&layout::log(new, *exit)).copied().unwrap_or_default()).collect();
         let checkpoint =
             Checkpoint { snapshots: dataflow.save()?, extents, written: group.iter().map(written_before).collect() };
         checkpoint.store(files, &layout::checkpoint(new, process))?;
     }
-    Ok(())
+    let line = |(fate, nodes): (&str, Vec<&Node>)| {
+        let names: Vec<_> = nodes.iter().filter(|node| !node.basis.is_null()).map(|node| node.name.as_str()).collect();
+        (!names.is_empty()).then(|| format!("{fate}: {}", names.join(", ")))
+    };
+    Ok(FATES.into_iter().zip(fates).filter_map(line).collect())
 }

@@ -1,5 +1,6 @@
 //! A run's folder: who may use it, and what it remembers between starts.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -101,9 +102,9 @@ impl RunFolder {
                     old.plan.processes().into_iter().map(|process| old.take_over(process)).collect::<Result<_, _>>()?;
                 old.remove_other_editions()?;
                 plan.edition += 1;
-                edit::carry(&old.plan, &plan, registry, &files, crate::clock())?;
+                let fates = edit::carry(&old.plan, &plan, registry, &files, crate::clock())?;
                 write_json(&files, PLAN, &plan)?;
-                tell(format!("The pipeline has been edited.\n  {}", edit::describe(&old.plan, &plan).join("\n  ")));
+                tell(format!("The pipeline has been edited.\n  {}", fates.join("\n  ")));
             }
             Some((Some(how), _)) => {
                 return refuse(format!("holds a run of a different plan: {how}; choose another --out"));
@@ -199,6 +200,13 @@ impl RunFolder {
         log::read(&self.files, &folder, expires, |entry| batch::decode(&entry.bytes, schema), take)
     }
 
+    /// The folder of a kept outlet's log, and its size.
+    pub fn stored(&self, outlet: OutletId) -> (PathBuf, u64) {
+        let folder = self.files.path(layout::log(&self.plan, outlet));
+        let files = fs::read_dir(&folder).into_iter().flatten().flatten();
+        (folder, files.filter_map(|file| Some(file.metadata().ok()?.len())).sum())
+    }
+
     /// Hands over the records from number `from` on that an outlet's log still holds, each with its number.
     pub fn tail(&self, outlet: OutletId, from: u64, mut take: impl FnMut(u64, Record)) -> Result<(), Error> {
         let (folder, schema) = (layout::log(&self.plan, outlet), &self.plan.outlet(outlet).schema);
@@ -217,8 +225,12 @@ impl RunFolder {
     /// The files that hold the rejects so far.
     pub fn rejects(&self) -> Result<Vec<PathBuf>, Error> {
         let mut parts = Vec::from_iter(self.has_finished().then(|| self.files.path(REJECTS)));
-        for node in &self.plan.nodes {
-            parts.extend(self.parts(&layout::rejects(&node.name))?);
+        let first_part =
+            |name: String| Some(Path::new(layout::REJECTS).join(&name[..name.rfind(".jsonl")? + ".jsonl".len()]));
+        for path in
+            self.files.list(layout::REJECTS.as_ref())?.into_iter().filter_map(first_part).collect::<BTreeSet<_>>()
+        {
+            parts.extend(self.parts(&path)?);
         }
         Ok(parts)
     }
@@ -230,7 +242,7 @@ impl RunFolder {
             parts.iter().try_for_each(|part| std::io::copy(&mut File::open(part)?, &mut whole).map(drop))?;
             whole.sync_all()
         };
-        if parts.is_empty() {
+        if parts.is_empty() || self.has_finished() {
             Ok(())
         } else {
             File::create(&path).and_then(join).map_err(|cause| Error::file(&path, cause))

@@ -17,6 +17,7 @@ pub(crate) struct Journal<'a> {
     log: Log,
     /// The time of its last record, or of a promise that it has made since. The clock may be set back.
     floor: Time,
+    was_connected: bool,
 }
 
 impl<'a> Journal<'a> {
@@ -35,10 +36,10 @@ impl<'a> Journal<'a> {
                 .iter()
                 .fold(floor, |floor, record| floor.max(record.time));
         }
-        Ok(Self { node, schema, files, log, floor })
+        Ok(Self { node, schema, files, log, floor, was_connected: false })
     }
 
-    /// Writes down what has arrived, and sends the next entry on. Returns whether there was any of either.
+    /// Writes down what has arrived, and sends the next entry on. Returns whether there was any news.
     pub fn turn(&mut self, dataflow: &mut Dataflow, clock: Time) -> Result<bool, Error> {
         self.floor = self.floor.max(clock);
         let arrivals = dataflow.arrivals(self.node, self.log.head().0, self.floor);
@@ -46,8 +47,10 @@ impl<'a> Journal<'a> {
             self.log.append(chunk.len(), batch::encode(chunk, self.schema)?)?;
         }
         self.files.sync()?;
+        let was_connected = self.was_connected;
         if let Some(listener) = dataflow.listener(self.node) {
             listener.acknowledge();
+            self.was_connected = listener.is_connected();
         }
 
         let (head, relayed) = (self.log.head().0, dataflow.relayed(self.node));
@@ -58,7 +61,7 @@ impl<'a> Journal<'a> {
         if dataflow.relayed(self.node) == head {
             dataflow.relay(self.node, [], self.floor);
         }
-        Ok(is_due || !arrivals.is_empty())
+        Ok(is_due || !arrivals.is_empty() || was_connected != self.was_connected)
     }
 
     /// Lets go of what a checkpoint covers.

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use flow::Key;
-use flow::plan::{OutletId, Plan};
+use flow::plan::{Node, OutletId, Plan};
 
 /// All that is needed only to continue the run.
 pub const STATE: &str = "state";
+pub const REJECTS: &str = "state/rejects";
 
 fn file_name(name: &str) -> String {
     Key::from(name).file_name()
@@ -34,5 +35,9 @@ pub fn log(plan: &Plan, outlet: OutletId) -> PathBuf {
 }
 
 pub fn rejects(node: &str) -> PathBuf {
-    Path::new(STATE).join("rejects").join(file_name(node) + ".jsonl")
+    Path::new(REJECTS).join(file_name(node) + ".jsonl")
+}
+
+pub fn shelf(node: &Node) -> PathBuf {
+    Path::new(STATE).join("shelf").join(file_name(&node.name))
 }

@@ -289,7 +289,8 @@ mod tests {
 
     #[test]
     fn other_damage_is_reported_with_the_name_of_the_file() {
-        let damages: [(fn(&Path), &str); 3] = [
+        type Damage = fn(&Path);
+        let damages: [(Damage, &str); 3] = [
             (
                 |path| fs::write(path, [&fs::read(path).unwrap()[..60], &[0; 303]].concat()).unwrap(),
                 "06.log: it is damaged",

@@ -74,6 +74,14 @@ impl Measures {
         }
     }
 
+    /// A listener that has no connection.
+    pub fn disconnected<'a>(&self, plan: &'a Plan) -> Option<&'a str> {
+        self.standings
+            .iter()
+            .find(|standing| standing.figures["connected"] == false)
+            .map(|standing| plan.nodes[standing.node].stage.as_str())
+    }
+
     /// The records that were sent to a node and that it has not taken. Once the run is complete, they were lost.
     pub fn outstanding(&self, plan: &Plan, node: usize) -> u64 {
         let sent = plan.nodes[node].inputs.iter().map(|input| self.standings[input.from.node].sent[input.from.outlet]);

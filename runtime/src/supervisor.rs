@@ -60,6 +60,9 @@ struct Post {
     failures: (u64, u32),
 }
 
+/// A report from a post, or `None` when its output closes.
+type Letter = (usize, Option<Report>);
+
 struct Supervisor<'a> {
     run: &'a RunFolder,
     reservation: Reservation,
@@ -69,8 +72,7 @@ struct Supervisor<'a> {
     measures: Measures,
     unsaved: bool,
     matcher: Matcher,
-    /// A report from a post, or `None` when its output closes.
-    mail: (Sender<(usize, Option<Report>)>, Receiver<(usize, Option<Report>)>),
+    mail: (Sender<Letter>, Receiver<Letter>),
     watcher: &'a mut dyn Watcher,
 }
 

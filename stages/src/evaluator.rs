@@ -60,7 +60,10 @@ impl Stage for Evaluator {
         if input == self.verdicts {
             state.is_at_mark = false;
             if let Some(predictor) = record.values[0].unpack()? {
-                state.answers.retain(|house, _| *house != record.key && record.key.as_str() != SHARED);
+                // A verdict for all houses also displaces their own models, which an edit may have left behind.
+                let is_unaffected = |house: &Key| *house != record.key && record.key.as_str() != SHARED;
+                state.answers.retain(|house, _| is_unaffected(house));
+                state.predictors.retain(|house, _| is_unaffected(house));
                 state.predictors.insert(record.key, predictor);
             }
             return Ok(());

@@ -57,9 +57,10 @@ impl Stream {
         Schema::new([("message", Type::Bytes)]).about(self)
     }
 
-    /// What the meaning of its records depends on, which neither its houses nor its sensors are part of.
+    /// What the meaning of its records depends on, which its houses and their topics are no part of.
     pub fn basis(&self) -> serde_json::Value {
-        serde_json::json!([self.step, self.fields, self.label, self.features, self.horizon])
+        let mapping = self.recipe.first().map(|(_, gateway)| [&gateway["fields"], &gateway["label"]]);
+        serde_json::json!([self.step, mapping, self.features, self.horizon])
     }
 
     /// The stream after a stage of this kind.

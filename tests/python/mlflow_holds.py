@@ -15,7 +15,7 @@ for folder in map(Path, folders):
     rounds = [json.loads(line) for line in (folder / "rounds.jsonl").read_text().splitlines()]
     [run] = client.search_runs([client.get_experiment_by_name(folder.name).experiment_id])
     assert (run.info.status, run.data.metrics["mcc"]) == ("FINISHED", summary["mcc"])
-    assert (run.data.params["batcher.every"], run.data.params["seed"]) == ("12h", "42")
+    assert (run.data.params["batcher.every"], run.data.params["simulated"]) == ("12h", "true")
     assert {"report.html", "summary.json"} < {file.path for file in client.list_artifacts(run.info.run_id)}
 
     own = [round for round in rounds if round["house"] == "simulated-01"]
@@ -23,7 +23,7 @@ for folder in map(Path, folders):
     expected = [(round["round"], round["scores"]["lr"]["mcc"]) for round in own if round["scores"]]
     assert len(expected) > 1 and sorted((metric.step, metric.value) for metric in history) == expected
 
-    name, stored = f"{folder.name}.simulated-01", [round for round in own if round["file"]]
+    name, stored = f"{folder.name}.simulated.simulated-01", [round for round in own if round["file"]]
     sources = sorted(Path(version.source).name for version in client.search_model_versions(f"name = '{name}'"))
     assert sources == sorted(Path(round["file"]).stem for round in stored if round["promoted"] or round is stored[-1])
     assert client.get_model_version_by_alias(name, "champion").source.endswith(Path(stored[-1]["file"]).stem)

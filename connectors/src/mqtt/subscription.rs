@@ -13,7 +13,7 @@ use rumqttc::{
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::{Broker, client, runtime};
-use crate::houses::{Message, Ticker};
+use crate::houses::{LARGEST_MESSAGE, Message, Ticker};
 
 /// The most that MQTT allows. A packet that is refused would be sent again for ever, so it is read and then rejected.
 const LARGEST_PACKET: usize = 1 << 28;
@@ -74,7 +74,9 @@ impl Reader {
                         None => format!("Listening to {}", self.address),
                     });
                 }
-                Ok(Event::Incoming(Packet::Publish(message))) => {
+                Ok(Event::Incoming(Packet::Publish(mut message))) => {
+                    // A copy, so that no more than is needed to refuse a huge one stays in memory.
+                    message.payload = message.payload[..message.payload.len().min(LARGEST_MESSAGE + 1)].to_vec().into();
                     let _ = self.arrivals.send((self.changes.load(Ordering::Relaxed), message)).await;
                     (self.wake)();
                 }
@@ -117,8 +119,12 @@ impl Listener for Subscription {
             self.unacknowledged.push_back((connection, publish));
         }
         let connection = Some(self.changes.load(Ordering::Relaxed)).filter(|changes| changes % 2 == 1);
-        records.extend(self.ticker.tick(now, connection, !records.is_empty()));
+        records.extend(self.ticker.tick(now, connection, &records));
         records
+    }
+
+    fn is_connected(&self) -> bool {
+        self.changes.load(Ordering::Relaxed) % 2 == 1
     }
 
     fn acknowledge(&mut self) {

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::{Heritage, Snapshot};
 use crate::plan::{OutletId, Plan, Registry};
 use crate::stage::{Machine, Running};
 use crate::{Effect, Error, Output, Record, Time};
@@ -313,7 +313,9 @@ impl Dataflow {
             let (read, figures) = match &node.running {
                 Running::Source(source) => (Some(source.progress()), serde_json::Value::Null),
                 Running::Stage(machine) => (None, machine.figures()),
-                Running::Journal(_) => (None, serde_json::Value::Null),
+                Running::Journal(listener) => {
+                    (None, serde_json::json!({ "connected": listener.as_ref().map(|own| own.is_connected()) }))
+                }
             };
             let taken = node.inboxes.iter().map(|inbox| inbox.taken).collect();
             Standing {

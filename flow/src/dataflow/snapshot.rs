@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Dataflow, Inbox, Node};
-use crate::plan::{Input, Plan};
+use crate::plan::Plan;
 use crate::stage::Running;
 use crate::{Error, Time};
 
@@ -17,6 +17,14 @@ pub struct Snapshot {
     inboxes: Vec<Inbox>,
     sent: Vec<u64>,
     watermark: Time,
+}
+
+/// What a node of an edited plan inherits.
+pub struct Heritage<'a> {
+    /// Its counterpart in the old plan, and that node's snapshot.
+    pub forebear: (usize, &'a Snapshot),
+    /// If its basis has changed, a snapshot from an earlier plan in which it had the new one.
+    pub shelved: Option<Snapshot>,
 }
 
 impl Dataflow {
@@ -53,25 +61,25 @@ impl Dataflow {
 
     /// Takes over what still applies from the nodes of the `old` plan, which has no record left on any link.
     /// Every link of the `new` plan counts from zero.
-    pub fn inherit(&mut self, new: &Plan, old: &Plan, snapshots: &BTreeMap<usize, Snapshot>) -> Result<(), Error> {
-        let origin = |plan: &Plan, input: &Input| {
-            (plan.nodes[input.from.node].name.clone(), plan.outlet(input.from).port.clone())
-        };
+    pub fn inherit(&mut self, new: &Plan, old: &Plan, heritages: &BTreeMap<usize, Heritage>) -> Result<(), Error> {
         for node in &mut self.nodes {
-            let planned = &new.nodes[node.id];
-            let Some(forebear) = old.counterpart(planned) else { continue };
-            let (before, snapshot) = (&old.nodes[forebear], &snapshots[&forebear]);
+            let Some(Heritage { forebear: (forebear, snapshot), shelved }) = heritages.get(&node.id) else { continue };
+            let (planned, before) = (&new.nodes[node.id], &old.nodes[*forebear]);
             let Running::Stage(machine) = &mut node.running else {
                 node.watermark = snapshot.watermark;
                 continue;
             };
-            machine.restore(&snapshot.state)?;
-            if before.basis != planned.basis {
-                machine.renew();
-                continue;
-            }
-            for (inbox, input) in node.inboxes.iter_mut().zip(&planned.inputs) {
-                if let Some(at) = before.inputs.iter().position(|other| origin(old, other) == origin(new, input)) {
+            let is_kept = before.basis == planned.basis;
+            is_kept
+                .then_some(*snapshot)
+                .or(shelved.as_ref())
+                .map(|applying| machine.restore(&applying.state))
+                .transpose()?;
+            machine.carry(&snapshot.state)?;
+            // Only a verdict or advice can still be waiting, for a later row, and each comes from one port.
+            for (inbox, input) in node.inboxes.iter_mut().zip(&planned.inputs).filter(|_| is_kept) {
+                let port = &new.outlet(input.from).port;
+                if let Some(at) = before.inputs.iter().position(|other| old.outlet(other.from).port == *port) {
                     inbox.extend(snapshot.inboxes[at].queue.clone());
                     inbox.inherited = inbox.queue.len() as u64;
                 }

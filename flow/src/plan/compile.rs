@@ -62,6 +62,9 @@ struct Declared<'a, 'i> {
     progress: Progress,
 }
 
+/// A message and a hint.
+type Complaint = (String, String);
+
 enum Progress {
     Waiting,
     Planning,
@@ -94,10 +97,9 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
     let document = Spanned::new(0..0, DeValue::Table(document.into_inner()));
     let top: Option<Top> = problems.read(&document);
     if top.as_ref().and_then(|top| top.mlflow.tracking_uri.as_ref()).is_some_and(|uri| uri.contains('@')) {
-        // The line itself is not shown, since it holds a password.
         let hint = "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead";
         problems.add(
-            Spot::Key(&["stages"]).locate(&document),
+            Spot::Value(&["mlflow", "tracking_uri"]).locate(&document),
             "the `tracking_uri` is stored, so it cannot name a user",
             hint,
         );
@@ -178,6 +180,7 @@ impl Compiler<'_, '_> {
             problems: &mut self.problems,
         };
         let members = kind.and_then(|kind| (kind.plan)(&mut draft));
+        self.problems.taken_keys.clear();
         self.stages[stage].progress = match members.zip(inputs) {
             Some((members, inputs)) => {
                 Progress::Planned(members.into_iter().map(|m| self.add(stage, m, &inputs)).collect())
@@ -234,13 +237,13 @@ impl Compiler<'_, '_> {
         sound.then_some(ports)
     }
 
-    /// The error is a message and a hint, or nothing if the cause has been reported elsewhere.
+    /// The error is nothing if the cause has been reported elsewhere.
     fn ports_of(
         &mut self,
         writer: usize,
         reader: &str,
         accepted: Option<&[&str]>,
-    ) -> Result<Vec<(usize, Port)>, Option<(String, String)>> {
+    ) -> Result<Vec<(usize, Port)>, Option<Complaint>> {
         self.plan(writer);
         let name = self.stages[writer].name;
         match &self.stages[writer].progress {

@@ -96,7 +96,9 @@ impl<'i> Draft<'_, 'i> {
         if let (DeValue::Table(taken), DeValue::Table(rest)) = (taken.get_mut(), self.settings.get_mut()) {
             *taken = keys.iter().filter_map(|key| rest.remove_entry(*key)).collect();
         }
-        self.problems.read(&taken)
+        let read = self.problems.read(&taken);
+        self.problems.taken_keys.extend(keys.iter().map(|key| key.to_string()));
+        read
     }
 
     /// The table as written, for settings that need more than serde.

@@ -93,9 +93,14 @@ impl Plan {
         self.nodes.iter().any(|node| node.live)
     }
 
-    /// The node that stands in this plan for one of another.
-    pub fn counterpart(&self, other: &Node) -> Option<usize> {
-        self.nodes.iter().position(|node| (&node.name, &node.kind, node.live) == (&other.name, &other.kind, other.live))
+    /// The node that stands in this plan for a node of `other`: the one of its name and role, or one that was renamed.
+    pub fn counterpart(&self, other: &Plan, node: usize) -> Option<usize> {
+        let role = |node: &Node| {
+            (node.kind.clone(), node.member.clone(), node.live, node.outlets.first().map(|outlet| outlet.port.clone()))
+        };
+        let alike = || (0..self.nodes.len()).filter(|id| role(&self.nodes[*id]) == role(&other.nodes[node]));
+        let is_gone = |id: &usize| other.nodes.iter().all(|node| node.name != self.nodes[*id].name);
+        alike().find(|id| self.nodes[*id].name == other.nodes[node].name).or_else(|| alike().find(is_gone))
     }
 
     pub fn outlet(&self, id: OutletId) -> &Outlet {

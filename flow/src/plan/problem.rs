@@ -45,6 +45,8 @@ struct Problem {
     span: Range<usize>,
     message: String,
     hint: String,
+    /// Whether its line may hold a password, and so is only named.
+    is_secret: bool,
 }
 
 /// Every problem of one pipeline file. It prints with the offending lines.
@@ -53,11 +55,13 @@ pub struct Problems {
     file: String,
     text: String,
     found: Vec<Problem>,
+    /// Keys of the table being read that another reader has taken.
+    pub(super) taken_keys: Vec<String>,
 }
 
 impl Problems {
     pub(super) fn new(file: &str, text: &str) -> Self {
-        Self { file: file.into(), text: text.into(), found: Vec::new() }
+        Self { file: file.into(), text: text.into(), found: Vec::new(), taken_keys: Vec::new() }
     }
 
     pub fn count(&self) -> usize {
@@ -70,7 +74,10 @@ impl Problems {
     }
 
     pub(super) fn add(&mut self, span: Range<usize>, message: impl Into<String>, hint: impl Into<String>) {
-        let problem = Problem { span, message: message.into(), hint: hint.into() };
+        let start = self.text[..self.text.floor_char_boundary(span.start)].rfind('\n').map_or(0, |end| end + 1);
+        let line = self.text[start..].lines().next().unwrap_or_default().to_lowercase();
+        let is_secret = line.replace("password_file", "").contains("password") || line.contains('@');
+        let problem = Problem { span, message: message.into(), hint: hint.into(), is_secret };
         if !self.found.contains(&problem) {
             self.found.insert(self.found.partition_point(|other| other.span.start <= problem.span.start), problem);
         }
@@ -99,8 +106,10 @@ impl Problems {
                 (Some("missing field"), [key]) if removed.iter().any(|gone| gone == key) => {}
                 (Some("missing field"), [key]) => self.add(span.clone(), format!("the key `{key}` is missing"), ""),
                 (Some(what @ ("unknown field" | "unknown variant")), [given, known @ ..]) => {
+                    let taken = self.taken_keys.iter().filter(|_| what == "unknown field").cloned();
+                    let known: Vec<_> = known.iter().map(|name| name.to_string()).chain(taken).collect();
                     let what = if what == "unknown field" { "key" } else { "choice" };
-                    self.add(span.clone(), format!("unknown {what} `{given}`"), suggest(given, known));
+                    self.add(span.clone(), format!("unknown {what} `{given}`"), suggest(given, &known));
                 }
                 _ => self.add(span.clone(), error.message(), ""),
             }
@@ -134,7 +143,16 @@ pub(super) fn suggest(given: &str, known: &[impl AsRef<str>]) -> String {
 
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Problem { span, message, hint } in &self.found {
+        for Problem { span, message, hint, is_secret } in &self.found {
+            if *is_secret {
+                let line = 1 + self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+                writeln!(
+                    f,
+                    "error: {message}\n  {}:{line} (not shown, as it may hold a password) {hint}\n",
+                    self.file
+                )?;
+                continue;
+            }
             let mark = AnnotationKind::Primary.span(span.clone()).label((!hint.is_empty()).then_some(hint));
             let snippet = Snippet::source(&self.text).path(&self.file).annotation(mark);
             let report = [Level::ERROR.primary_title(message).element(snippet)];

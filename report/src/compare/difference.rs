@@ -30,7 +30,7 @@ pub struct Difference {
     pub difference: f64,
     /// Half the width of its 95% interval, from the differences within each repeat.
     pub margin: Option<f64>,
-    /// `zenoh`, `mqtt` or `tie`.
+    /// `zenoh`, `mqtt`, `tie`, or `unknown` after one repeat.
     pub lower: &'static str,
 }
 
@@ -43,7 +43,8 @@ impl Difference {
         let lower = match margin {
             Some(margin) if mean > margin => "zenoh",
             Some(margin) if mean < -margin => "mqtt",
-            _ => "tie",
+            Some(_) => "tie",
+            None => "unknown",
         };
         Self { figure, zenoh: Spread::of(zenoh), mqtt: Spread::of(mqtt), difference: mean, margin, lower }
     }
@@ -68,7 +69,7 @@ mod tests {
     fn a_difference_within_the_noise_is_a_tie() {
         let lower = |mqtt: &[f64]| Difference::of(String::new(), &[10.0, 20.0, 30.0][..mqtt.len()], mqtt).lower;
         assert_eq!([lower(&[11.0, 21.2, 30.9]), lower(&[8.0, 18.1, 27.9])], ["zenoh", "mqtt"]);
-        assert_eq!([lower(&[16.0, 21.0, 32.0]), lower(&[99.0]), lower(&[10.0, 20.0])], ["tie"; 3]);
+        assert_eq!([lower(&[16.0, 21.0, 32.0]), lower(&[99.0]), lower(&[10.0, 20.0])], ["tie", "unknown", "tie"]);
         // The differences are 1, 2 and 3, so the standard error is the root of a third.
         let margin = Difference::of(String::new(), &[0.0; 3], &[1.0, 2.0, 3.0]).margin.unwrap();
         assert!((margin - 4.303 / 3f64.sqrt()).abs() < 1e-9);

@@ -42,6 +42,8 @@ pub struct Comparison<'a> {
     trials: &'a [Vec<Trial>; 2],
 }
 
+/// A file of raw samples: its name, its headings after `transport` and `repeat`, and one run's rows.
+type Samples = (&'static str, &'static [&'static str], fn(&Trial) -> Vec<Vec<String>>);
 type Figure = (String, Option<f64>);
 
 fn milliseconds(name: &str, timings: &Timings) -> [Figure; 2] {
@@ -136,7 +138,8 @@ impl<'a> Comparison<'a> {
         let speed = match *lower {
             "tie" => "Their run times are a tie",
             "zenoh" => "Zenoh was faster",
-            _ => "MQTT was faster",
+            "mqtt" => "MQTT was faster",
+            _ => "One repeat cannot tell which is faster",
         };
         let results = if self.same_digest { "the same predictions" } else { "DIFFERENT predictions" };
         let data = if self.trials[0][0].summary.simulated { " on simulated data" } else { "" };
@@ -186,8 +189,7 @@ impl<'a> Comparison<'a> {
         ]
     }
 
-    /// The raw samples, each as (file name, headings after `transport` and `repeat`, rows).
-    fn samples(&self) -> [(&'static str, &'static [&'static str], fn(&Trial) -> Vec<Vec<String>>); 4] {
+    fn samples() -> [Samples; 4] {
         fn counted(timings: &Timings, before: &[&String]) -> Vec<Vec<String>> {
             let row = |(time, count): (&u64, &u64)| {
                 before.iter().copied().cloned().chain([time, count].map(u64::to_string)).collect()
@@ -225,7 +227,7 @@ impl<'a> Comparison<'a> {
         let write = |name: &str, content: &[u8]| {
             std::fs::write(folder.join(name), content).map_err(|cause| Error::file(&folder.join(name), cause))
         };
-        for (name, headings, rows) in self.samples() {
+        for (name, headings, rows) in Self::samples() {
             let of_transport = |(transport, trials): (&'static str, &'a Vec<Trial>)| {
                 let of_repeat = move |(repeat, trial): (u32, _)| {
                     rows(trial).into_iter().map(move |row| [vec![transport.into(), repeat.to_string()], row].concat())

@@ -265,8 +265,9 @@ impl Stage for Batcher {
     }
 
     /// Round numbers go on, since models and predictions are stored under them.
-    fn renew(&self, old: State) -> State {
-        State { rounds: old.rounds, ..State::default() }
+    fn carry(&self, mut applying: State, latest: State) -> State {
+        applying.schedules.values_mut().for_each(|schedule| schedule.awaits_advice = false);
+        State { rounds: latest.rounds, ..applying }
     }
 }
 

@@ -264,8 +264,9 @@ impl Stage for Comparator {
     }
 
     /// The stored models are still pruned in their turn.
-    fn renew(&self, old: State) -> State {
-        State { seats: old.seats.into_iter().map(|(key, seat)| (key, seat.vacated())).collect(), open: None, ..old }
+    fn carry(&self, mut applying: State, latest: State) -> State {
+        latest.seats.into_iter().for_each(|(key, seat)| applying.seats.entry(key).or_default().files = seat.files);
+        State { rounds: latest.rounds, ..applying }
     }
 
     fn figures(&self, state: &State) -> serde_json::Value {

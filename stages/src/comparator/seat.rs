@@ -38,10 +38,6 @@ fn mean_loss(predictor: &Predictor, cases: &[Case]) -> Option<f64> {
 }
 
 impl Seat {
-    pub fn vacated(self) -> Self {
-        Self { files: self.files, ..Self::default() }
-    }
-
     pub fn serving(&self) -> Option<&Predictor> {
         self.borrowed.as_ref().or(self.champion.as_ref())
     }
