@@ -19,6 +19,7 @@ impl Time {
     pub const END: Self = Self(i64::MAX);
 
     /// The start of the step that holds this time. Steps are counted from 1970.
+    #[inline]
     pub fn floor(self, step: Span) -> Self {
         Self(self.0.saturating_sub(self.0.rem_euclid(step.0)))
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use flow::{Span, Time};
 
+use crate::tally::of_day;
+
 /// Silence for longer than this is a gap.
 const GAP: Span = Span::hours(1);
 
@@ -42,7 +44,7 @@ impl Calendar {
         // The local day is the one whose weekday is given, of the three that it can be.
         let (day, weekday) = (time.0.div_euclid(Span::days(1).0), i64::from(minute_of_week / 1440));
         let day = day + (weekday - (day + 3) + 1).rem_euclid(7) - 1;
-        let hour = &mut self.days.entry(day).or_default()[usize::from(minute_of_week) / 60 % 24];
+        let hour = &mut of_day(&mut self.days, day)[usize::from(minute_of_week) / 60 % 24];
         label.inspect(|label| hour.labels[usize::from(*label)] += 1);
         served.inspect(|(_, predicted)| hour.predictions[usize::from(*predicted)] += 1);
         if let Some(((probability, _), label)) = served.zip(label) {

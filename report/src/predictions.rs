@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use datasets::TableWriter;
+use flow::plan::OutletId;
 use flow::{Column, Error, Key, Record, Schema, Span, Time, Type, Value};
+use runtime::RunFolder;
 use stages::{Prediction, Served};
 use twox_hash::XxHash3_128;
 
@@ -103,9 +105,10 @@ impl House {
             self.calendar.add(time + prediction.horizon, prediction.minute_of_week, answer, label, self.step);
             let Some(served) = prediction.served else { continue };
             self.served_rows += 1;
-            self.digest.write(&time.0.to_le_bytes());
-            self.digest.write(&served.probability.to_le_bytes());
-            self.digest.write(&[served.predicted.into()]);
+            let mut bytes = [served.predicted.into(); 13];
+            bytes[..8].copy_from_slice(&time.0.to_le_bytes());
+            bytes[8..12].copy_from_slice(&served.probability.to_le_bytes());
+            self.digest.write(&bytes);
             if let Some(label) = label {
                 self.tallies.model.add(time, (served.probability, served.predicted), label);
                 self.tallies.clock.add(time, clock, label);
@@ -120,13 +123,31 @@ impl House {
 }
 
 impl Scorer {
-    pub fn add(&mut self, record: &Record) -> Result<(), Error> {
-        let prediction = Prediction::read(record).ok_or_else(|| Error::damaged("a prediction cannot be read"))?;
-        let (house, time, label) = (self.houses.entry(record.key.clone()).or_default(), record.time, prediction.label);
+    /// Takes all of an outlet's predictions, which another thread decodes meanwhile. Gives their number.
+    pub fn read(&mut self, run: &RunFolder, outlet: OutletId) -> Result<u64, runtime::Error> {
+        let (sender, batches) = std::sync::mpsc::sync_channel::<Vec<_>>(4);
+        let read = |record: Record| Prediction::read(&record).map(|prediction| (record.key, record.time, prediction));
+        let send = move |records: Vec<Record>| {
+            let batch = records
+                .into_iter()
+                .map(read)
+                .collect::<Option<_>>()
+                .ok_or_else(|| Error::damaged("a prediction cannot be read"))?;
+            sender.send(batch).map_err(runtime::Error::failed)
+        };
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| run.results(outlet, send));
+            let count = batches.into_iter().flatten().try_fold(0, |count, row| self.add(row).map(|()| count + 1))?;
+            reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| count)
+        })
+    }
+
+    fn add(&mut self, (key, time, prediction): (Key, Time, Prediction)) -> Result<(), Error> {
+        let (house, label) = (self.houses.entry(key.clone()).or_default(), prediction.label);
         (house.last_label, house.step) = (label.unwrap_or(house.last_label), self.step);
         let clock = house.clock.predict(time, prediction.minute_of_week);
         house.waiting.push_back(Waiting { time, prediction, clock, present_now: house.last_label });
-        house.settle(&record.key, time, label, &mut self.writer)
+        house.settle(&key, time, label, &mut self.writer)
     }
 
     /// Settles the rows whose label never came, and gives the digest.

@@ -80,6 +80,7 @@ pub struct House {
     pub result: Judgement,
 }
 
+const TABLE: &str = "predictions.parquet";
 const PAGE: &str = "report.html";
 pub(crate) const JUDGED: &str = "ok";
 
@@ -151,14 +152,15 @@ pub(crate) fn gateway_counts(plan: &Plan, measures: &Measures) -> BTreeMap<Strin
 }
 
 impl Summary {
-    /// Sums up a run as far as it has come. With `publish`, or if one is missing, also writes its results.
+    /// Sums up a run as far as it has come. Writes the results that are missing, or all with `publish`.
     pub fn of(run: &RunFolder, publish: bool) -> Result<Self, Error> {
-        let publish =
-            publish || [PAGE, "summary.json", "predictions.parquet"].iter().any(|name| !run.files.path(name).exists());
-        let (summary, details) = Self::with_details(run, publish)?;
-        if publish {
-            run.gather_rejects()?;
+        let is_wanted = |name: &str| publish || !run.files.path(name).exists();
+        let (summary, details) = Self::with_details(run, is_wanted(TABLE))?;
+        run.gather_rejects()?;
+        if is_wanted("summary.json") {
             run.files.replace("summary.json".as_ref(), &serde_json::to_vec_pretty(&summary).map_err(Error::failed)?)?;
+        }
+        if is_wanted(PAGE) {
             run.files.replace(PAGE.as_ref(), html::report(&run.plan, &summary, &details).as_bytes())?;
         }
         Ok(summary)
@@ -182,14 +184,9 @@ impl Summary {
 
         let mut scorer = Scorer { step: streams.first().map_or(Span::ZERO, |stream| stream.step), ..Scorer::default() };
         if let Some(outlet) = plan.outlets().find(|outlet| plan.outlet(*outlet).kept) {
-            let create =
-                || TableWriter::create(&run.files.path("predictions.parquet"), &prediction_columns(), &credits);
+            let create = || TableWriter::create(&run.files.path(TABLE), &prediction_columns(), &credits);
             scorer.writer = publish.then(create).transpose()?;
-            let mut found = 0;
-            run.results(outlet, |records| {
-                found += records.len() as u64;
-                Ok(records.iter().try_for_each(|record| scorer.add(record))?)
-            })?;
+            let found = scorer.read(run, outlet)?;
             expect(&measures, run.stored(outlet).0, found, measures.standings[outlet.node].sent[outlet.outlet])?;
         }
         for held in plan.of_kind("comparator").filter_map(|node| measures.standings[node].figures["rounds"].as_u64()) {

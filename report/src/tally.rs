@@ -26,6 +26,14 @@ pub struct Scores {
     pub brier: Option<f64>,
 }
 
+/// Rows come in time order, so this is nearly always the last entry, which takes no search.
+pub fn of_day<K: Ord + Copy, V: Default>(days: &mut BTreeMap<K, V>, day: K) -> &mut V {
+    if days.last_key_value().is_some_and(|(last, _)| *last == day) {
+        return days.values_mut().next_back().expect("it was just seen");
+    }
+    days.entry(day).or_default()
+}
+
 fn sum<'a>(days: impl Iterator<Item = &'a Confusion>) -> Confusion {
     let mut whole = Confusion::default();
     days.for_each(|day| whole += *day);
@@ -34,7 +42,7 @@ fn sum<'a>(days: impl Iterator<Item = &'a Confusion>) -> Confusion {
 
 impl Tally {
     pub fn add(&mut self, time: Time, (probability, predicted): (f32, bool), label: bool) {
-        self.days.entry(time.floor(Span::days(1))).or_default().add(predicted, label);
+        of_day(&mut self.days, time.floor(Span::days(1))).add(predicted, label);
         self.squared_error += (f64::from(probability) - f64::from(label)).powi(2);
     }
 
