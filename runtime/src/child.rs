@@ -34,7 +34,7 @@ const WORK_AT_RISK: Duration = Duration::from_millis(250);
 /// However little work there is, it is checkpointed after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// How often a process reports what it has used.
-const ACCOUNTING: Duration = Duration::from_millis(500);
+const ACCOUNTING: Duration = Duration::from_millis(800);
 /// A process that is told to stop and is still busy after this long ends without a checkpoint.
 const GRACE: Duration = Duration::from_millis(1200);
 
@@ -268,7 +268,7 @@ fn work(
     control.accountant.get_or_init(|| Accountant::start(Some(links.clone()), meter));
     thread::spawn(move || {
         loop {
-            thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL / 2 } else { GREETING_INTERVAL });
+            thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL } else { GREETING_INTERVAL });
         }
     });
     drive(&run.plan, &mut worker, &control, epoch, paced, duty)

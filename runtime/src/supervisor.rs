@@ -26,7 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(800);
 const SETTLED: Duration = Duration::from_secs(2);
 const ACCOUNT_LIMIT: Duration = Duration::from_millis(400);
 const STOP_LIMIT: Duration = Duration::from_millis(1300);
-const HEARTBEAT: Duration = Duration::from_millis(25);
+const HEARTBEAT: Duration = Duration::from_millis(50);
 /// Measures are saved less often as a run gets older, which spares the disk.
 const SAVE_INTERVAL: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(900);
 /// The embedded broker, or the Zenoh router. No stage can have this name.

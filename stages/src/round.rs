@@ -79,7 +79,7 @@ impl Occasion {
 pub(crate) struct Brief {
     /// Whether the evaluator waits for a verdict.
     pub marked: bool,
-    /// Whether any other house has labels of both classes.
+    /// Whether other houses have over half as many usable labels as this one, and so something to teach it.
     pub has_neighbours: bool,
     /// A sample of the labelled rows since the last cut, which no model has learnt from yet.
     pub fresh: Vec<Case>,

@@ -2,7 +2,7 @@
 //! that may lose, repeat and reorder frames, while either end may restart.
 //!
 //! The sender streams the log's entries in chunks, as far as the receiver's credit allows, and sends
-//! a probe at a fixed interval. A probe says how far the sender has come, which reveals a lost tail,
+//! probes at intervals. A probe says how far the sender has come, which reveals a lost tail,
 //! and its answer gives the round-trip time. On a gap the receiver asks for a rewind.
 //!
 //! Positions count records. A restarted producer makes the same records again but may batch them

@@ -10,6 +10,8 @@ use super::{CHUNK, Entry, cost};
 use crate::Time;
 
 pub const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+/// While the receiver has everything, probes only measure, and the time between them grows to this.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// Until the receiver first answers, probes come faster, so that a run starts promptly.
 pub const GREETING_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -104,7 +106,7 @@ impl Sender {
             Some(cursor) if cursor.records < head && has_credit => self.chunk(log, cursor).map(Some),
             cursor => {
                 let watermark = cursor.is_some_and(|cursor| cursor.records >= head).then_some(watermark);
-                Ok(self.probe(watermark, now))
+                Ok(self.probe(watermark, self.received >= head && self.watermark_known >= watermark, now))
             }
         }
     }
@@ -140,11 +142,15 @@ impl Sender {
         Ok(frame)
     }
 
-    fn probe(&mut self, watermark: Option<Time>, now: Duration) -> Option<Vec<u8>> {
+    fn probe(&mut self, watermark: Option<Time>, is_idle: bool, now: Duration) -> Option<Vec<u8>> {
         // A new watermark goes out at once, but only one at a time unless it is the last.
         let is_news = watermark > self.watermark_sent
             && (self.watermark_known >= self.watermark_sent || watermark == Some(Time::END));
-        let interval = if self.cursor.is_some() { PROBE_INTERVAL } else { GREETING_INTERVAL };
+        let interval = match self.cursor {
+            None => GREETING_INTERVAL,
+            Some(_) if is_idle => (now / 8).clamp(PROBE_INTERVAL, IDLE_INTERVAL),
+            Some(_) => PROBE_INTERVAL,
+        };
         if !is_news && self.last_probe.is_some_and(|last| now < last + interval) {
             return None;
         }

@@ -168,7 +168,14 @@ impl Batcher {
             .and_then(|schedule| schedule.cut)
             .is_some_and(|cut| now.labelled_rows > cut.labelled_rows);
         let trains = has_news && (!is_pooled || is_needed());
-        let has_neighbours = state.histories.iter().any(|(house, history)| house != key && history.has_both_classes());
+        let taught = |is_own: bool| -> u64 {
+            let teachers = state
+                .histories
+                .iter()
+                .filter(|(house, history)| (*house == key) == is_own && history.has_both_classes());
+            teachers.map(|(_, history)| history.rows()).sum()
+        };
+        let has_neighbours = 2 * taught(false) > taught(true);
         let fresh = state.histories.get_mut(key).map(History::take_fresh).unwrap_or_default();
 
         let schedule = state_of(&mut state.schedules, key);

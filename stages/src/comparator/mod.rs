@@ -186,7 +186,8 @@ impl Comparator {
         }
         let mut seat = state.seats.remove(key).unwrap_or_default();
         let (served, was_borrowing) = (seat.serving().map(|predictor| predictor.round), seat.borrowed.is_some());
-        let (live_log_loss, live_score_fell) = seat.review(&brief.fresh);
+        let (live_log_loss, live_score_fell) =
+            seat.review(&brief.fresh, brief.round.as_ref().map_or(0.0, |round| round.hours));
         let mut is_broken = false;
         if let Some(round) = &brief.round {
             state.rounds += 1;
@@ -200,6 +201,7 @@ impl Comparator {
         let may_borrow = (was_borrowing || served.is_none()) && brief.has_neighbours && seat.lead <= 0.0;
         seat.borrowed = state.seats.get(SHARED).filter(|_| may_borrow).and_then(|shared| shared.champion.clone());
         let change = match (was_borrowing, &seat.borrowed) {
+            (true, None) if !brief.has_neighbours => Some("the house has outgrown what others can teach it"),
             (true, None) => Some("the house's own model has beaten the shared one on new rows"),
             (_, Some(_)) => Some("the shared model serves until the house's own is better"),
             (false, None) => None,

@@ -43,10 +43,10 @@ impl Seat {
     }
 
     /// Scores the models on rows that neither has learnt from. Gives the loss of the one that served them, and
-    /// whether the champion's was unusually high.
-    pub fn review(&mut self, fresh: &[Case]) -> (Option<f64>, bool) {
+    /// whether the champion's was unusually high. A lead counts only once the house has a day's `hours` of labels.
+    pub fn review(&mut self, fresh: &[Case], hours: f32) -> (Option<f64>, bool) {
         let [own, borrowed] = [&self.champion, &self.borrowed].map(|predictor| mean_loss(predictor.as_ref()?, fresh));
-        self.lead += own.zip(borrowed).map_or(0.0, |(own, borrowed)| borrowed - own);
+        self.lead += own.zip(borrowed).filter(|_| hours >= 24.0).map_or(0.0, |(own, borrowed)| borrowed - own);
         (borrowed.or(own), own.is_some_and(|own| self.live.surprise(own) > FALL))
     }
 
