@@ -148,24 +148,25 @@ def recovery(bench: Bench) -> Iterator[Figure]:
         ids = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
         return next(int(own) for own in ids if Path(f"/proc/{own}/cmdline").read_text().endswith(f"\0{name}\0"))
 
-    def logged(out: Path) -> int:
-        return sum(file.stat().st_size for file in out.glob("results/*/*"))
-
     for transport in TRANSPORTS:
         three = example("pipeline", gateway="simulator = { houses = 3 }")
         process, out = bench.start(three, "--transport", transport, "--speed", "20000")
         time.sleep(6)
-        pauses = []
-        for name in ["filler", "batcher", "evaluator", *(["(broker)"] if transport == "mqtt" else [])]:
-            os.kill(child(process.pid, name), signal.SIGKILL)
-            killed = time.perf_counter()
-            time.sleep(0.02)
-            before = logged(out)
-            while logged(out) <= before and time.perf_counter() - killed < 10:
-                time.sleep(0.002)
-            pauses.append(time.perf_counter() - killed)
-            time.sleep(1)
-        yield Figure(f"longest pause in seconds after a kill, over {transport}", max(pauses), most=2)
+        tap = subprocess.Popen([bench.binary, "tap", out], stdout=subprocess.PIPE)
+        assert tap.stdout
+        victims = ["filler", "batcher", "evaluator", *(["(broker)"] if transport == "mqtt" else [])] * 2
+        pause, heard, killed = 0.0, time.perf_counter(), time.perf_counter()
+        for _ in tap.stdout:
+            now = time.perf_counter()
+            pause, heard = max(pause, now - heard), now
+            if now - killed > 3:
+                if not victims:
+                    break
+                os.kill(child(process.pid, victims.pop()), signal.SIGKILL)
+                killed = now
+        tap.kill()
+        tap.wait()
+        yield Figure(f"longest pause in seconds after a kill, over {transport}", pause, most=2)
         process.terminate()
         process.wait()
 

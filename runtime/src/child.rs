@@ -173,13 +173,14 @@ impl Accountant {
     fn start(links: Option<Arc<Links>>, meter: Meter) -> Arc<Mutex<Self>> {
         let accountant = Arc::new(Mutex::new(Self { links, meter, cpu_seconds: 0.0 }));
         let own = accountant.clone();
-        thread::spawn(move || {
+        let spawned = thread::Builder::new().name("accountant".into()).spawn(move || {
             // Soon at first, so that a short run need not wait for its figures.
             for reports in (1..).take(20).chain(std::iter::repeat(20)) {
                 lock(&own).report();
                 thread::sleep((GREETING_INTERVAL * reports * 4).min(ACCOUNTING));
             }
         });
+        spawned.expect("a thread can be started");
         accountant
     }
 
