@@ -235,7 +235,10 @@ impl Started {
     }
 
     pub fn child(&self, name: &str) -> Option<u32> {
-        self.children().into_iter().find(|(_, own)| own == name).map(|(id, _)| id)
+        self.children()
+            .into_iter()
+            .find(|(_, own)| own == name || own.rsplit('/').next() == Some(name))
+            .map(|(id, _)| id)
     }
 
     /// Waits for the end, and gives the exit status.

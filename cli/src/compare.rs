@@ -27,7 +27,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
-    let plan = arguments.pipeline.plan(registry)?;
+    let plan = arguments.pipeline.plan_to_run(registry)?;
     if plan.is_live() {
         return Err(Failure::call("a live pipeline cannot be repeated; name a log with --data"));
     }

@@ -33,7 +33,7 @@ pub fn main(command: &Command, registry: &Registry) -> Result<(), Failure> {
 fn export(pipeline: &Pipeline, to: &Path, registry: &Registry) -> Result<(), Failure> {
     let plan = pipeline.plan(registry)?;
     require_new(to)?;
-    let gateways = plan.of_kind(GATEWAY.name).filter(|node| !plan.nodes[*node].inputs.is_empty());
+    let gateways = plan.of_kind(GATEWAY.name).filter(|node| !plan.nodes[*node].helper);
     let outlets: Vec<_> = gateways.map(|node| OutletId { node, outlet: 0 }).collect();
     let schemas: Vec<_> = outlets.iter().map(|outlet| &plan.outlet(*outlet).schema).collect();
     let columns = schemas
@@ -46,9 +46,14 @@ fn export(pipeline: &Pipeline, to: &Path, registry: &Registry) -> Result<(), Fai
     let mut credits: Vec<_> = streams.iter().flat_map(|stream| stream.credits.clone()).collect();
     credits.dedup();
 
+    let width = columns.iter().filter(|column| !column.name.is_empty()).count();
+    let columns = &columns[..width];
     let (mut writer, mut rows) = (TableWriter::create(to, columns, &credits).map_err(Failure::call)?, 0);
     for outlet in outlets {
-        drain(&plan, registry, &[outlet], |row| writer.write(row).map(|()| rows += 1))?;
+        drain(&plan, registry, &[outlet], |mut row| {
+            row.values.truncate(width);
+            writer.write(row).map(|()| rows += 1)
+        })?;
     }
     writer.finish()?;
     let what = if streams.iter().any(|stream| stream.simulated) { "simulated rows" } else { "rows" };

@@ -64,9 +64,14 @@ enum Command {
     Child { name: String },
 }
 
-/// The built-in stage kinds.
+const COMPOSITES: [(&str, &str); 2] = [
+    ("presence", include_str!("../../pipelines/composites/presence.toml")),
+    ("forecast", include_str!("../../pipelines/composites/forecast.toml")),
+];
+
+/// The built-in stage kinds and composites.
 pub fn registry() -> Registry {
-    Registry::default().with([connectors::GATEWAY]).with(stages::KINDS)
+    Registry::default().with([connectors::GATEWAY, runtime::REPLAY]).with(stages::KINDS).with_composites(COMPOSITES)
 }
 
 /// Writes a result to standard output. A reader such as `head` may have had enough.

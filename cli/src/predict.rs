@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use datasets::TableWriter;
 use flow::plan::{OutletId, Registry, Surroundings, compile};
 use flow::{Key, Record, Schema, Span, Type, Value};
-use report::{prediction_columns, prediction_values};
-use stages::{Example, SavedModel, Serving, Stream};
+use stages::{Example, SavedModel, Serving, Stream, prediction_columns, prediction_values};
 
 use crate::pipeline::{drain, require_new};
 use crate::{Failure, tell};

@@ -69,7 +69,7 @@ pub fn new_folder() -> Result<PathBuf, Failure> {
 }
 
 pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
-    let (protocol, plan) = (arguments.protocol()?, arguments.pipeline.plan(registry)?);
+    let (protocol, plan) = (arguments.protocol()?, arguments.pipeline.plan_to_run(registry)?);
     let (transport, server) = (arguments.links.transport(protocol)?, arguments.listen.map(Server::bind).transpose()?);
     if (protocol == Protocol::Zenoh && transport.qos > 0) || (protocol == Protocol::Mqtt && transport.router) {
         return Err(Failure::call("--qos goes with --transport mqtt, and --router with --transport zenoh"));
@@ -88,7 +88,6 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
         tell(format_args!("Serving http://{}", server.1));
         server.serve(&out)?;
     }
-    run.name()?;
     let tracker = Tracker::start(&out, &run.plan.mlflow, tell)?;
     let (folder, out) = (&out, out.display());
     let ending = supervise(&run, &transport, arguments.links.speed, &mut Progress::new(&run.plan))?;

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use flow::plan::{OutletId, Plan};
-use flow::{Record, Schema, Value};
+use flow::{Column, Fields, Record, Schema, Value};
 use runtime::RunFolder;
 use serde_json::json;
 
@@ -26,9 +26,9 @@ pub struct Arguments {
 fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec<OutletId>, Failure> {
     let links = plan.links();
     let logged: Vec<_> =
-        plan.outlets().filter(|id| plan.outlet(*id).kept || links.iter().any(|link| link.from == *id)).collect();
-    let own =
-        || logged.iter().copied().filter(|id| [&plan.nodes[id.node].name, &plan.nodes[id.node].stage].contains(&stage));
+        plan.outlets().filter(|id| plan.outlet(*id).is_stored() || links.iter().any(|link| link.from == *id)).collect();
+    let named = plan.named(stage);
+    let own = || logged.iter().copied().filter(|id| named.contains(&id.node));
     let port = port.as_ref().or(own().next().map(|first| &plan.outlet(first).port));
     let chosen: Vec<_> = own().filter(|id| Some(&plan.outlet(*id).port) == port).collect();
     let mut choices: Vec<_> =
@@ -40,28 +40,28 @@ fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec
 }
 
 fn line(record: Record, schema: &Schema) -> serde_json::Value {
-    let cell = |value: Value| match value {
-        Value::Null => json!(null),
-        Value::Flag(flag) => json!(flag),
-        Value::Integer(integer) => json!(integer),
-        Value::Number(number) => json!(number),
-        Value::Text(text) => json!(text),
-        Value::Bytes(bytes) => json!({ "bytes": bytes.len() }),
-        Value::Vector(numbers) => json!(numbers),
+    let is_presence = schema.about.get("houses").is_some();
+    let key = schema.keyed.as_deref().unwrap_or(if is_presence { "house" } else { "key" });
+    let mut line =
+        Fields::from_iter([(key.into(), json!(record.key)), ("time".into(), json!(record.time.to_string()))]);
+    let cell = |(column, value): (&Column, &Value)| match value {
+        Value::Bytes(bytes) => (column.name.clone(), json!({ "bytes": bytes.len() })),
+        _ => (column.name.clone(), value.to_json(column.holds)),
     };
-    let first = [("house".to_owned(), json!(record.key)), ("time".to_owned(), json!(record.time.to_string()))];
-    first
-        .into_iter()
-        .chain(schema.columns.iter().map(|column| column.name.clone()).zip(record.values.into_iter().map(cell)))
-        .collect()
+    line.extend(schema.known().iter().zip(&record.values).map(cell));
+    line.extend(
+        schema.rest(&record).unwrap_or_else(|reason| Fields::from_iter([("unreadable".into(), reason.into())])),
+    );
+    line.insert("stamp".into(), record.stamp.to_string().into());
+    line.into()
 }
 
 /// Reads the stage's log on disk, of which the run knows nothing. A run that is going is followed from now on.
 pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let run = RunFolder::open(&arguments.run)?;
     let (outlets, mut status) = (outlets(&run.plan, arguments)?, run.status());
-    if run.has_finished() && !run.plan.outlet(outlets[0]).kept {
-        return Err(Failure::run("the run has finished, and only its predictions are kept"));
+    if run.has_finished() && !run.plan.outlet(outlets[0]).is_stored() {
+        return Err(Failure::run("the run has finished, and only its predictions and recordings are kept"));
     }
     let sent = |id: &OutletId| status.as_ref().map_or(0, |measures| measures.standings[id.node].sent[id.outlet]);
     let mut positions: Vec<u64> = outlets.iter().map(sent).collect();

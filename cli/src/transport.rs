@@ -69,6 +69,7 @@ impl BrokerOptions {
         let broker = address.map(|address| Broker {
             address,
             user: self.broker_user.clone(),
+            password: None,
             password_file: self.broker_password_file.clone(),
             authority: self.broker_ca.clone(),
             identity: self.broker_cert.clone().zip(self.broker_key.clone()),

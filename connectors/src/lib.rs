@@ -1,8 +1,10 @@
 //! Outside systems, a module each, and the live gateway that reads from them.
 
-mod gateway;
-mod houses;
+mod live;
+mod message;
 pub mod mlflow;
 pub mod mqtt;
+mod zenoh;
 
-pub use gateway::KIND as GATEWAY;
+pub use live::KIND as GATEWAY;
+pub use live::{Discovered, discover};

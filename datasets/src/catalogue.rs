@@ -3,7 +3,7 @@
 use flow::Span;
 use stages::FieldKind::{self, Context, Flag, Reading};
 
-use crate::mapping::Field;
+use crate::{Field, Shaping};
 
 /// How a set's files are laid out.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,17 +52,6 @@ const HOMES: Dataset = Dataset {
         ("precipitation", "weather.precipitation", Context),
         ("door_open", "contact", Flag),
     ],
-};
-
-/// The usual settings for live messages, whose keys are those of the Smart Green Homes sensors.
-pub const ZIGBEE: Dataset = Dataset {
-    zone: "UTC",
-    fields: &[
-        ("temperature", "temperature", Reading),
-        ("humidity", "humidity", Reading),
-        ("door_open", "contact", Flag),
-    ],
-    ..HOMES
 };
 
 pub static CATALOGUE: [Dataset; 4] = [
@@ -130,24 +119,18 @@ impl Dataset {
         &CATALOGUE[1..]
     }
 
-    pub(crate) fn fields(&self) -> Vec<Field> {
-        // A closed door reports `contact: true`.
-        let field = |&(name, from, kind): &(&str, &str, _)| Field {
-            name: name.into(),
-            from: Some(from.into()),
-            kind,
-            invert: from == "contact",
-        };
-        self.fields.iter().map(field).collect()
-    }
-
-    pub(crate) fn label(&self) -> Field {
-        let from = (self.shape == Shape::Samples).then(|| self.mark.into());
-        Field { name: "occupancy".into(), from, kind: Flag, invert: false }
-    }
-
-    /// Silence means "unchanged" only for sensors that report on change.
-    pub(crate) fn hold(&self) -> Span {
-        if self.shape == Shape::Messages { Span::hours(2) } else { Span::ZERO }
+    /// Its usual settings.
+    pub(crate) fn shaping(&self) -> Shaping {
+        let field = |&(name, from, kind): &(&str, &str, _)| Field { name: name.into(), ..Field::of(from, kind) };
+        let label = if self.shape == Shape::Samples { self.mark } else { "occupancy" };
+        Shaping {
+            step: Span::minutes(1),
+            // Silence means "unchanged" only for sensors that report on change.
+            hold: if self.shape == Shape::Messages { Span::hours(2) } else { Span::ZERO },
+            presence_hold: Span::minutes(10),
+            timezone: self.zone.into(),
+            fields: self.fields.iter().map(field).collect(),
+            label: Some(field(&("occupancy", label, Flag))),
+        }
     }
 }

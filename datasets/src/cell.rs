@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use flow::Time;
+pub(crate) use flow::excerpt;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
@@ -65,11 +66,6 @@ pub fn time(text: &str, zone: &TimeZone) -> Result<Time, String> {
         pieces.to_numeric_offset().map_or_else(|| zone.to_timestamp(civil), |offset| offset.to_timestamp(civil)).ok()
     };
     read().map(Time::from).ok_or_else(|| format!("`{}` is not a time such as 2024-01-31 14:05:00", excerpt(text, 40)))
-}
-
-/// The start of a text that may be very long.
-pub fn excerpt(text: &str, letters: usize) -> &str {
-    text.char_indices().nth(letters).map_or(text, |(end, _)| &text[..end])
 }
 
 /// Whether a heading has this name, whatever its case and the spaces around it.

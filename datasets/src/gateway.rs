@@ -3,26 +3,37 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use flow::plan::{Draft, Feed, Kind, Member, Opening, Port, Spot};
+use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
 use flow::{Error, Key, Operator, Seed};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use stages::Stream;
 
 use crate::catalogue::{Dataset, Shape};
-use crate::failure;
 use crate::layout::{Layout, check_usable};
 use crate::replay::Replay;
 use crate::shaping::{MAX_HOUSES, Shapes, Shaping};
 use crate::simulator::{Scenario, Simulator};
+use crate::{Rows, failure};
 
-pub const KIND: Kind = Kind { name: "gateway", reads: &[], feedback: &[], plan, open };
+pub const KIND: Kind = Kind::new::<Described>("gateway", plan, open);
 
-#[derive(Default, Deserialize)]
+/// Turns readings into one row per house and step.
+#[derive(schemars::JsonSchema)]
+#[expect(dead_code, reason = "it only describes the keys, which are read in parts")]
+struct Described {
+    #[schemars(flatten)]
+    settings: Settings,
+    #[schemars(flatten)]
+    shapes: Shapes,
+}
+
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 struct Settings {
     /// `"simulated"`, a file or a folder.
     data: Option<PathBuf>,
+    /// The size of the simulated data.
     simulator: Scenario,
 }
 
@@ -97,39 +108,35 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     };
     let (dataset, houses) =
         found.map_err(|error| draft.problem(Spot::Value(&["data"]), error.to_string(), hint)).ok()?;
-    let shapings = shapes.of(draft, dataset, houses.iter().map(|(name, _)| name));
-    let member = |((name, data), shaping): ((String, Origin), Shaping)| {
-        let house = House { data, shaping };
+    if houses.len() > MAX_HOUSES {
+        draft.problem(Spot::Value(&["data"]), format!("{} houses exceed the limit of {MAX_HOUSES}", houses.len()), "");
+        return None;
+    }
+    shapes.check_houses(draft, &houses.iter().map(|(name, _)| name).collect::<Vec<_>>());
+    let all = shapes.over(draft, dataset.shaping());
+    let member = |(name, data): (String, Origin)| {
+        let house = House { data, shaping: shapes.of(&name, &all) };
         if let Origin::Files(files) = &house.data {
-            for error in
-                files.iter().filter_map(|file| check_usable(file, &house.shaping.columns(), &TimeZone::UTC).err())
-            {
+            for error in files.iter().filter_map(|file| check_usable(file, &house.shaping, &TimeZone::UTC).err()) {
                 draft.problem(Spot::Value(&["data"]), error.to_string(), hint);
             }
         }
-        let rows = Stream {
-            simulated: dataset == Dataset::simulated(),
-            credits: vec![dataset.credit.into()],
-            ..house.shaping.stream(&name)
-        }
-        .rows();
-        let feed = Feed { settings: serde_json::json!(house), port: Port::new("readings", rows.clone()), live: false };
-        Member { name: Some(name), feed: Some(feed), ..Member::new(&house.shaping, [Port::new("rows", rows)]) }
+        let (simulated, credits) = (dataset == Dataset::simulated(), vec![dataset.credit.into()]);
+        let rows = Stream { simulated, credits, ..house.shaping.stream([&name]) }.rows();
+        Member { name: Some(name), ..Member::new(&house, [Port::new("rows", rows)]) }
     };
-    Some(houses.into_iter().zip(shapings).map(member).collect())
+    Some(houses.into_iter().map(member).collect())
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let house = Key::from(opening.node.member.as_deref().unwrap_or_default());
-    if !opening.node.inputs.is_empty() {
-        return Ok(Operator::stage(opening.settings::<Shaping>()?.gateway(house)));
-    }
-    let House { data, shaping } = opening.settings()?;
+    let (house, House { data, shaping }) =
+        (Key::from(opening.node.member.as_deref().unwrap_or_default()), opening.settings()?);
     let zone = TimeZone::get(&shaping.timezone).map_err(Error::failed)?;
     Ok(match data {
-        Origin::Files(files) => Operator::source(Replay::open(house, &files, &shaping.columns(), &zone)?),
+        Origin::Files(files) => Operator::source(Rows::new(Replay::open(house, &files, &shaping, &zone)?, &shaping)),
         Origin::Simulated { scenario, number } => {
-            Operator::source(Simulator::new(house, number, scenario, Seed(opening.plan.seed), shaping.columns()))
+            let simulator = Simulator::new(house, number, scenario, Seed(opening.plan.seed), shaping.clone());
+            Operator::source(Rows::new(simulator, &shaping))
         }
     })
 }

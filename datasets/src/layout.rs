@@ -4,14 +4,16 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use flow::{Error, Span, Time, Value};
+use flow::{Error, Span, Time};
 use jiff::tz::TimeZone;
+use stages::gateway::Sample;
 
 use crate::catalogue::{Dataset, Shape};
 use crate::cell::{self, Decimal, SAMPLE, SEPARATORS, is_named};
 use crate::failure;
 use crate::lines::{Lines, Place, Splitter};
-use crate::mapping::{Field, read_message};
+use crate::messages::Messages;
+use crate::{Channel, Name, Shaping};
 
 /// A header is looked for this far down, past titles and notes.
 const HEADER_SEARCH: usize = 30;
@@ -70,7 +72,8 @@ pub(crate) struct Reader {
     layout: Layout,
     splitter: Splitter,
     zone: TimeZone,
-    fields: Vec<Field>,
+    messages: Messages,
+    channels: Vec<(usize, Channel)>,
     time_columns: Vec<usize>,
     /// The column of each field, or the one column of messages.
     value_columns: Vec<usize>,
@@ -79,10 +82,10 @@ pub(crate) struct Reader {
 }
 
 /// A line's time, and its values if they were asked for. A line with nothing in it has neither.
-pub(crate) type Reading = Option<(Time, Vec<Value>)>;
+pub(crate) type Reading = Option<(Time, Vec<Sample>)>;
 
 impl Reader {
-    pub fn new(path: &Path, fields: &[Field], zone: &TimeZone) -> Result<(Self, Lines), Error> {
+    pub fn new(path: &Path, shaping: &Shaping, zone: &TimeZone) -> Result<(Self, Lines), Error> {
         let layout = Layout::of(path)?;
         let find = |name: &str| match column(&layout.headings, name) {
             Some(at) if column(&layout.headings[at + 1..], name).is_none() => Ok(at),
@@ -92,10 +95,23 @@ impl Reader {
         let time_columns: Vec<_> = layout.dataset.time.iter().copied().map(find).collect::<Result<_, _>>()?;
         let (value_columns, zone) = match layout.dataset.shape {
             Shape::Messages => (vec![find(layout.dataset.mark)?], TimeZone::UTC),
-            Shape::Samples => (fields.iter().map(Field::source).map(find).collect::<Result<_, _>>()?, zone.clone()),
+            Shape::Samples => (
+                shaping
+                    .fields
+                    .iter()
+                    .chain(&shaping.label)
+                    .map(|field| find(&field.sources()[0]))
+                    .collect::<Result<_, _>>()?,
+                zone.clone(),
+            ),
         };
-        let (splitter, fields) = (Splitter::new(layout.separator), fields.into());
-        let mut reader = Self { layout, splitter, zone, fields, time_columns, value_columns, has_row_names: true };
+        let (splitter, messages) = (Splitter::new(layout.separator), Messages::new(shaping.clone()));
+        let own = |(at, heading): (usize, &String)| {
+            shaping.channels(&Name::column(heading)).into_iter().map(move |own| (at, own))
+        };
+        let channels = layout.headings.iter().enumerate().flat_map(own).collect();
+        let mut reader =
+            Self { layout, splitter, zone, messages, channels, time_columns, value_columns, has_row_names: true };
 
         let mut lines = Lines::open(path).map_err(|cause| failure(path, cause))?;
         let mut look = || {
@@ -131,27 +147,30 @@ impl Reader {
         if dataset.jitters && later == later.floor(Span::minutes(1)) {
             time = later;
         }
-        let values = match dataset.shape {
-            _ if !with_values => Vec::new(),
+        let mut values = Vec::new();
+        match dataset.shape {
+            _ if !with_values => {}
             Shape::Messages => {
                 let message = serde_json::from_str(cells[self.value_columns[0]]);
-                read_message(&message.map_err(|cause| format!("the message is not JSON: {cause}"))?, &self.fields)?
+                self.messages
+                    .read(&message.map_err(|cause| format!("the message is not JSON: {cause}"))?, &mut values)?
             }
             Shape::Samples => {
-                let value = |(field, at): (&Field, &usize)| field.value(cell::number(cells[*at], *decimal));
-                self.fields.iter().zip(&self.value_columns).map(value).collect::<Result<_, _>>()?
+                for (at, channel) in &self.channels {
+                    values.extend(channel.text(cells[*at], |text| cell::number(text, *decimal).ok().flatten())?);
+                }
             }
-        };
+        }
         Ok(Some((time, values)))
     }
 }
 
 /// Makes sure that a file has a line with a reading of one of these fields.
-pub(crate) fn check_usable(path: &Path, fields: &[Field], zone: &TimeZone) -> Result<(), Error> {
-    let ((mut reader, mut lines), mut first_fault) = (Reader::new(path, fields, zone)?, None);
+pub(crate) fn check_usable(path: &Path, shaping: &Shaping, zone: &TimeZone) -> Result<(), Error> {
+    let ((mut reader, mut lines), mut first_fault) = (Reader::new(path, shaping, zone)?, None);
     while let Some(place) = lines.read().map_err(|cause| failure(path, cause))? {
         match reader.read(&lines.line, true) {
-            Ok(Some((_, values))) if !values.iter().all(Value::is_null) => return Ok(()),
+            Ok(Some((_, values))) if !values.is_empty() => return Ok(()),
             Err(reason) if first_fault.is_none() => {
                 first_fault = Some(format!("; on line {}, {reason}", place.lines_before + 1))
             }

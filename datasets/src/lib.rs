@@ -6,16 +6,20 @@ mod gateway;
 mod layout;
 mod lines;
 mod mapping;
+mod messages;
 mod replay;
+mod rows;
 mod shaping;
 mod simulator;
 mod table;
 mod writer;
 
-pub use catalogue::{CATALOGUE, Dataset, ZIGBEE};
-pub use cell::{excerpt, time as read_time};
+pub use catalogue::{CATALOGUE, Dataset};
+pub use cell::time as read_time;
 pub use gateway::KIND as GATEWAY;
-pub use shaping::{Shapes, Shaping};
+pub use mapping::{Channel, Field, Name, Names, OWN_ENTITIES, flag, is_blank, slug};
+pub use rows::{Readings, Rows};
+pub use shaping::{Label, Shapes, Shaping};
 pub use table::Table;
 pub use writer::{TableWriter, csv_of};
 

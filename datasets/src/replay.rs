@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use flow::{Effect, Error, Key, Output, Record, Reject, Source, Span, Time};
+use flow::{Effect, Error, Key, Output, Reject, Span, Time};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
+use stages::gateway::Sample;
 
 use crate::layout::Reader;
 use crate::lines::{Lines, Place};
-use crate::mapping::Field;
+use crate::{Readings, Shaping};
 use crate::{cell, failure};
 
 /// Times this far from all the others, and this few, come from a clock that was not set.
@@ -55,7 +56,7 @@ pub(crate) struct Replay {
     lines: u64,
     position: Position,
     /// The record at `position`, and the position after it.
-    next: Option<(Record, Position)>,
+    next: Option<((Time, Vec<Sample>), Position)>,
 }
 
 impl File {
@@ -82,9 +83,9 @@ fn wild_spans(days: BTreeMap<Time, u64>) -> Vec<Range<Time>> {
 }
 
 impl Replay {
-    pub fn open(house: Key, paths: &[PathBuf], fields: &[Field], zone: &TimeZone) -> Result<Self, Error> {
+    pub fn open(house: Key, paths: &[PathBuf], shaping: &Shaping, zone: &TimeZone) -> Result<Self, Error> {
         let open = |path: &PathBuf| {
-            Reader::new(path, fields, zone).map(|(reader, lines)| File { path: path.clone(), reader, lines })
+            Reader::new(path, shaping, zone).map(|(reader, lines)| File { path: path.clone(), reader, lines })
         };
         let mut files: Vec<File> = paths.iter().map(open).collect::<Result<_, _>>()?;
         let (mut content, mut days, mut spans, mut in_order) =
@@ -135,7 +136,7 @@ impl Replay {
                     Some("its time is more than a year from the rest of the house's".into())
                 }
                 Ok(Some((time, values))) => {
-                    self.next = Some((Record { key: self.house.clone(), time, values }, after));
+                    self.next = Some(((time, values), after));
                     break;
                 }
                 Ok(None) => None,
@@ -152,18 +153,12 @@ impl Replay {
     }
 }
 
-impl Source for Replay {
-    fn next_time(&mut self, out: &mut Output) -> Result<Time, Error> {
+impl Readings for Replay {
+    fn next(&mut self, samples: &mut Vec<Sample>, out: &mut Output) -> Result<Option<(Key, Time)>, Error> {
         self.look_ahead(out)?;
-        Ok(self.next.as_ref().map_or(Time::END, |(record, _)| record.time))
-    }
-
-    fn send_next(&mut self, out: &mut Output) -> Result<(), Error> {
-        if let Some((record, after)) = self.next.take() {
-            out.send(0, record);
-            self.position = after;
-        }
-        Ok(())
+        let Some(((time, own), after)) = self.next.take() else { return Ok(None) };
+        (*samples, self.position) = (own, after);
+        Ok(Some((self.house.clone(), time)))
     }
 
     fn progress(&self) -> f64 {
@@ -184,68 +179,5 @@ impl Source for Replay {
         }
         (self.position, self.next) = (position, None);
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-    use crate::Dataset;
-
-    fn line(minute: u32) -> String {
-        format!("2020-01-01 10:{minute:02}:00+00:00,\"{{\"\"temperature\"\": {minute}}}\"")
-    }
-
-    /// The temperatures and the rejects of a log, read with a restart before every record.
-    fn replay(lines: &[String]) -> (Vec<f64>, Vec<Reject>) {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, format!("date,info\n{}", lines.join("\n"))).unwrap();
-        let open =
-            || Replay::open("a".into(), &[file.path().into()], &Dataset::simulated().fields(), &TimeZone::UTC).unwrap();
-        let (mut source, mut out) = (open(), Output::default());
-        while source.next_time(&mut out).unwrap() != Time::END {
-            let position = source.position().unwrap();
-            source = open();
-            source.seek(&position).unwrap();
-            source.next_time(&mut out).unwrap();
-            source.send_next(&mut out).unwrap();
-        }
-        let reject = |effect| if let Effect::Reject(reject) = effect { reject } else { panic!("{effect:?}") };
-        (
-            out.records.iter().filter_map(|(_, record)| record.values[0].number()).collect(),
-            out.effects.into_iter().map(reject).collect(),
-        )
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 40, ..Default::default() })]
-
-        #[test]
-        fn lines_in_any_order_are_replayed_in_time_order(minutes in Just((0..12).collect::<Vec<u32>>()).prop_shuffle()) {
-            let lines: Vec<_> = minutes.into_iter().map(line).chain(["broken".into()]).collect();
-            let (temperatures, rejects) = replay(&lines);
-            prop_assert_eq!(temperatures, (0..12).map(f64::from).collect::<Vec<_>>());
-            prop_assert_eq!(rejects.len(), 1);
-        }
-    }
-
-    #[test]
-    fn each_bad_line_is_rejected_once_with_its_number() {
-        let lines = [line(1), line(2).replace('}', ""), String::new(), "soon,{}".into(), line(3)];
-        let (temperatures, rejects) = replay(&lines);
-        assert_eq!(temperatures, [1.0, 3.0]);
-        let found: Vec<_> =
-            rejects.iter().map(|reject| (reject.origin.rsplit(':').next().unwrap(), &reject.text)).collect();
-        assert_eq!(found, [("3", &lines[1]), ("5", &lines[3])]);
-    }
-
-    #[test]
-    fn a_wild_time_is_rejected_and_makes_nothing_late() {
-        let lines = [line(1), line(2).replace("2020", "2099"), line(3), line(4).replace("2020", "1970"), line(5)];
-        let (temperatures, rejects) = replay(&lines);
-        assert_eq!((temperatures, rejects.len()), (vec![1.0, 3.0, 5.0], 2));
     }
 }

@@ -199,9 +199,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (path, schema) = (folder.path().join("rows.csv"), Schema::new([("t", Type::Number), ("door", Type::Flag)]));
         let mut writer = TableWriter::create(&path, &schema.columns, &[]).unwrap();
-        writer
-            .write(Record { key: "=1+1".into(), time: Time(0), values: vec![Value::Number(-1.5), Value::Null] })
-            .unwrap();
+        writer.write(Record::new("=1+1".into(), Time(0), vec![Value::Number(-1.5), Value::Null])).unwrap();
         assert!(!path.exists(), "half a table never has the table's name");
         writer.finish().unwrap();
         assert_eq!(std::fs::read_to_string(path).unwrap(), "house,time,t,door\n'=1+1,1970-01-01T00:00:00Z,-1.5,\n");

@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Key, Record, Schema, Time, Type, Value};
+use crate::{Error, Key, Record, Schema, Span, Stamp, Time, Type, Value};
 
 /// The most that one batch may unpack to.
 pub const MAX_BYTES: usize = 256 << 20;
+/// A batch takes no further record once it holds this much text and bytes.
+pub const USUAL_BYTES: usize = 4 << 20;
 /// The most records in one batch.
 pub const MAX_RECORDS: usize = 4096;
 
@@ -24,6 +26,8 @@ struct Columns<'a> {
     keys: Vec<Key>,
     key_of_record: Vec<u16>,
     time_steps: Vec<i64>,
+    /// Runs of records whose stamps move alike.
+    stamps: Vec<(u16, Stride)>,
     #[serde(borrow)]
     columns: Vec<Cells<'a>>,
 }
@@ -34,6 +38,22 @@ struct Cells<'a> {
     states: &'a [u8],
     #[serde(with = "serde_bytes")]
     fresh: &'a [u8],
+}
+
+/// From one stamp to the next: the steps of its clock and of the time of sending, and the new source.
+type Stride = (u64, i64, u32);
+
+fn strides(records: &[Record]) -> Vec<(u16, Stride)> {
+    let (mut runs, mut last) = (Vec::<(u16, Stride)>::new(), Stamp::default());
+    for Record { stamp, .. } in records {
+        let stride = (stamp.nanos.wrapping_sub(last.nanos), (stamp.sent() - last.sent()).0, stamp.source);
+        match runs.last_mut() {
+            Some((count, same)) if *same == stride => *count += 1,
+            _ => runs.push((1, stride)),
+        }
+        last = *stamp;
+    }
+    runs
 }
 
 /// For each record, the one before it with the same key.
@@ -58,8 +78,8 @@ fn write_cell(value: &Value, holds: Type, to: &mut Vec<u8>) -> Option<()> {
         Some(())
     };
     match (value, holds) {
-        (Value::Text(text), Type::Text) => sized(text.as_bytes())?,
-        (Value::Bytes(bytes), Type::Bytes) => sized(bytes)?,
+        (Value::Text(text), Type::Text | Type::Json) => sized(text.as_bytes())?,
+        (Value::Bytes(bytes), Type::Bytes | Type::Message(_)) => sized(bytes)?,
         (Value::Flag(flag), Type::Flag) => to.push(u8::from(*flag)),
         (Value::Integer(integer), Type::Integer) => to.extend(integer.to_le_bytes()),
         (Value::Number(number), Type::Number) => to.extend(number.to_le_bytes()),
@@ -83,8 +103,8 @@ fn read_cell(holds: Type, from: &mut &[u8]) -> Option<Value> {
         Type::Flag => Value::Flag(fixed(from)? != [0]),
         Type::Integer => Value::Integer(i64::from_le_bytes(fixed(from)?)),
         Type::Number => Value::Number(f64::from_le_bytes(fixed(from)?)),
-        Type::Text => Value::Text(str::from_utf8(sized(from)?).ok()?.into()),
-        Type::Bytes => Value::Bytes(sized(from)?.into()),
+        Type::Text | Type::Json => Value::Text(str::from_utf8(sized(from)?).ok()?.into()),
+        Type::Bytes | Type::Message(_) => Value::Bytes(sized(from)?.into()),
         Type::Vector(width) => {
             let (words, _) = from.split_off(..width * 4)?.as_chunks();
             Value::Vector(words.iter().copied().map(f32::from_le_bytes).collect::<Arc<_>>())
@@ -126,11 +146,28 @@ pub fn encode(records: &[Record], schema: &Schema) -> Result<Vec<u8>, Error> {
         buffers.push((states, fresh));
     }
     let columns = buffers.iter().map(|(states, fresh)| Cells { states, fresh }).collect();
-    let plain = postcard::to_stdvec(&Columns { keys, key_of_record, time_steps, columns })?;
+    let plain = postcard::to_stdvec(&Columns { keys, key_of_record, time_steps, stamps: strides(records), columns })?;
     if plain.len() > MAX_BYTES {
         return Err(Error::failed(format!("a message of {} MB exceeds the limit of 256 MB", plain.len() >> 20)));
     }
     Ok(lz4_flex::compress_prepend_size(&plain))
+}
+
+/// Encodes records in batches of at most `most`, and fewer where they are large. Gives each with its count.
+pub fn encode_all(mut records: &[Record], schema: &Schema, most: usize) -> Result<Vec<(usize, Vec<u8>)>, Error> {
+    let mut batches = Vec::new();
+    while !records.is_empty() {
+        let mut bytes = 0;
+        let fits = |record: &&Record| {
+            let before = bytes;
+            bytes += record.weight();
+            before < USUAL_BYTES
+        };
+        let (batch, rest) = records.split_at(records.iter().take(most).take_while(fits).count());
+        batches.push((batch.len(), encode(batch, schema)?));
+        records = rest;
+    }
+    Ok(batches)
 }
 
 pub fn decode(bytes: &[u8], schema: &Schema) -> Result<Vec<Record>, Error> {
@@ -140,7 +177,7 @@ pub fn decode(bytes: &[u8], schema: &Schema) -> Result<Vec<Record>, Error> {
         return Err(Error::damaged("a batch claims an impossible size"));
     }
     let plain = lz4_flex::decompress(packed, length).map_err(Error::damaged)?;
-    let Columns { keys, key_of_record, time_steps, columns } = postcard::from_bytes(&plain)?;
+    let Columns { keys, key_of_record, time_steps, stamps, columns } = postcard::from_bytes(&plain)?;
     let count = key_of_record.len();
     let whole = time_steps.len() == count && columns.iter().all(|cells| cells.states.len() == count);
     if !whole || count > MAX_RECORDS || columns.len() != schema.columns.len() {
@@ -149,6 +186,8 @@ pub fn decode(bytes: &[u8], schema: &Schema) -> Result<Vec<Record>, Error> {
     let previous = predecessors(&key_of_record, keys.len())?;
     let mut unread: Vec<&[u8]> = columns.iter().map(|cells| cells.fresh).collect();
     let (mut records, mut clock) = (Vec::<Record>::with_capacity(count), 0i64);
+    let (mut strides, mut stamp) =
+        (stamps.iter().flat_map(|(count, stride)| std::iter::repeat_n(*stride, (*count).into())), Stamp::default());
     for row in 0..count {
         let mut values = Vec::with_capacity(columns.len());
         for (at, cells) in columns.iter().enumerate() {
@@ -160,7 +199,9 @@ pub fn decode(bytes: &[u8], schema: &Schema) -> Result<Vec<Record>, Error> {
             values.push(value.ok_or_else(|| Error::damaged("a cell cannot be read"))?);
         }
         clock = clock.wrapping_add(time_steps[row]);
-        records.push(Record { key: keys[usize::from(key_of_record[row])].clone(), time: Time(clock), values });
+        let (nanos, sent, source) = strides.next().ok_or_else(|| Error::damaged("a stamp is missing"))?;
+        stamp = Stamp { nanos: stamp.nanos.wrapping_add(nanos), source, age: 0 }.sent_at(stamp.sent() + Span(sent));
+        records.push(Record { key: keys[usize::from(key_of_record[row])].clone(), time: Time(clock), values, stamp });
     }
     Ok(records)
 }
@@ -190,7 +231,8 @@ mod tests {
                 Value::Vector(cells.5.into()),
             ];
             let blank = |(at, value): (u8, _)| if nulls >> at & 3 == 0u8 { Value::Null } else { value };
-            Record { key: key[..].into(), time: Time(time), values: (0..).zip(values).map(blank).collect() }
+            let stamp = Stamp { nanos: time as u64 >> (nulls % 64), source: (nulls % 2).into(), age: nulls.into() };
+            Record { key: key[..].into(), time: Time(time), values: (0..).zip(values).map(blank).collect(), stamp }
         });
         prop::collection::vec(record, 0..40)
     }
@@ -216,7 +258,7 @@ mod tests {
 
     #[test]
     fn a_cell_of_the_wrong_type_is_refused() {
-        let record = Record { key: "a".into(), time: Time(0), values: vec![Value::Number(1.0)] };
+        let record = Record::new("a".into(), Time(0), vec![Value::Number(1.0)]);
         let error = encode(&[record], &Schema::new([("door", Type::Flag)])).unwrap_err();
         assert_eq!(error.to_string(), "column `door` was given another type");
     }

@@ -4,6 +4,9 @@ pub enum Error {
     /// The message is complete and meant for the user.
     #[error("{0}")]
     Failed(String),
+    /// An outside system is down for now, so the call is to be made again.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("it is damaged: {0}")]
     Damaged(String),
     #[error("it ends too early")]
@@ -15,6 +18,10 @@ pub enum Error {
 impl Error {
     pub fn failed(message: impl std::fmt::Display) -> Self {
         Self::Failed(message.to_string())
+    }
+
+    pub fn unavailable(message: impl std::fmt::Display) -> Self {
+        Self::Unavailable(message.to_string())
     }
 
     pub fn damaged(reason: impl std::fmt::Display) -> Self {

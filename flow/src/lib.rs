@@ -2,8 +2,10 @@
 //! and the protocol that links processes. Nothing here touches a clock, a socket or a file.
 
 pub mod batch;
+mod connector;
 pub mod dataflow;
 mod error;
+mod fields;
 pub mod format;
 pub mod link;
 mod output;
@@ -12,12 +14,18 @@ mod record;
 mod schema;
 mod seed;
 mod stage;
+mod stamp;
 mod time;
+mod wiring;
 
+pub use connector::{Call, Listener, Service, Source, Start};
 pub use error::Error;
+pub use fields::{Fields, excerpt};
 pub use output::{Effect, Output, Reject};
-pub use record::{Key, Record, Value};
-pub use schema::{Column, Schema, Type};
+pub use record::{Key, Record, Value, state_of};
+pub use schema::{Column, Encoding, Schema, Type};
 pub use seed::Seed;
-pub use stage::{Listener, Operator, Source, Stage};
+pub use stage::{Operator, Stage};
+pub use stamp::Stamp;
 pub use time::{Span, Time};
+pub use wiring::Merge;

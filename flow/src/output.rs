@@ -39,6 +39,10 @@ impl Output {
         self.records.push((outlet, record));
     }
 
+    pub fn reject(&mut self, reject: Reject) {
+        self.effect(Effect::Reject(reject));
+    }
+
     pub fn effect(&mut self, effect: Effect) {
         self.effects.push(effect);
     }

@@ -1,13 +1,14 @@
 //! What flows between stages.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Time};
+use crate::{Error, Stamp, Time};
 
 /// What a record is about, usually a house. Stages keep their state per key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,6 +37,26 @@ impl From<&str> for Key {
     fn from(name: &str) -> Self {
         Self(name.into())
     }
+}
+
+impl From<Arc<str>> for Key {
+    fn from(name: Arc<str>) -> Self {
+        Self(name)
+    }
+}
+
+impl From<&Key> for Value {
+    fn from(key: &Key) -> Self {
+        Self::Text(key.0.clone())
+    }
+}
+
+/// The state of one key, made on first use. The key is cloned only then.
+pub fn state_of<'a, T: Default>(states: &'a mut BTreeMap<Key, T>, key: &Key) -> &'a mut T {
+    if !states.contains_key(key) {
+        states.insert(key.clone(), T::default());
+    }
+    states.get_mut(key).expect("it was just inserted")
 }
 
 impl Borrow<str> for Key {
@@ -113,11 +134,36 @@ impl From<Option<bool>> for Value {
 }
 
 /// A keyed, timed row whose cells follow its port's [`Schema`](crate::Schema).
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub key: Key,
     pub time: Time,
     pub values: Vec<Value>,
+    /// Travels beside the data. A new record gets that of the last one which its stage took.
+    pub stamp: Stamp,
+}
+
+impl Record {
+    pub fn new(key: Key, time: Time, values: Vec<Value>) -> Self {
+        Self { key, time, values, stamp: Stamp::default() }
+    }
+
+    /// The bytes in its cells of any length.
+    pub fn weight(&self) -> usize {
+        let length = |value: &Value| match value {
+            Value::Text(text) => text.len(),
+            Value::Bytes(bytes) => bytes.len(),
+            _ => 0,
+        };
+        self.values.iter().map(length).sum()
+    }
+}
+
+/// Stamps are no part of the data.
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.key, self.time, &self.values) == (&other.key, other.time, &other.values)
+    }
 }
 
 #[cfg(test)]

@@ -1,9 +1,10 @@
-//! What a node of the graph runs: a stage, which is pure, or a source, which reads from outside.
+//! What a node of the graph runs: a stage, which is pure, or a connector.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Output, Record, Time};
+use crate::dataflow::{Delay, Desk};
+use crate::{Error, Listener, Output, Record, Service, Source, Time};
 
 /// A deterministic state machine. `self` holds the settings, and everything that changes is in `State`.
 ///
@@ -26,6 +27,12 @@ pub trait Stage: Send + 'static {
         Ok(time)
     }
 
+    /// The earliest time of anything that it would send without further input, if it can tell. With that, a loop
+    /// through the stage passes over idle time in one step.
+    fn holds(&self, _state: &Self::State) -> Option<Time> {
+        (size_of::<Self::State>() == 0).then_some(Time::END)
+    }
+
     /// Tells a [dispensable](crate::plan::Member::dispensable) stage that its next record keeps failing.
     /// From here on it must only give its readers what they need to go on without it.
     fn retire(&self, _state: &mut Self::State) {}
@@ -42,37 +49,7 @@ pub trait Stage: Send + 'static {
     }
 }
 
-/// A connector that brings records in from outside, in time order, and can go back to a position.
-pub trait Source: Send {
-    /// The time of the next record, or [`Time::END`].
-    fn next_time(&mut self, out: &mut Output) -> Result<Time, Error>;
-
-    /// Sends the record that [`next_time`](Self::next_time) announced.
-    fn send_next(&mut self, out: &mut Output) -> Result<(), Error>;
-
-    /// How much has been read, from 0 to 1.
-    fn progress(&self) -> f64;
-
-    fn position(&self) -> Result<Vec<u8>, Error>;
-
-    fn seek(&mut self, position: &[u8]) -> Result<(), Error>;
-}
-
-/// A connector that brings in what cannot be read again. The runtime writes all that it gives to a journal.
-pub trait Listener: Send {
-    /// Starts to listen. `name` is the same at each start of one run, and `wake` asks for a poll.
-    fn start(&mut self, name: &str, wake: Box<dyn Fn() + Send>) -> Result<(), Error>;
-
-    /// Up to a batch of the records that have arrived, each with the time `now`.
-    fn poll(&mut self, now: Time) -> Vec<Record>;
-
-    /// Learns that all records so far are safe on disk.
-    fn acknowledge(&mut self);
-
-    fn is_connected(&self) -> bool;
-}
-
-/// A stage together with its state, a source or a listener.
+/// A stage together with its state, or a connector.
 pub struct Operator(pub(crate) Running);
 
 impl Operator {
@@ -82,6 +59,10 @@ impl Operator {
 
     pub fn source(source: impl Source + 'static) -> Self {
         Self(Running::Source(Box::new(source)))
+    }
+
+    pub fn service(service: impl Service + 'static) -> Self {
+        Self(Running::Service(Desk::new(Box::new(service))))
     }
 
     pub fn listener(listener: impl Listener + 'static) -> Self {
@@ -94,6 +75,8 @@ pub(crate) enum Running {
     Source(Box<dyn Source>),
     /// A live node. Without a listener, it notes when the records of its one input arrive.
     Journal(Option<Box<dyn Listener>>),
+    Service(Desk),
+    Delay(Delay),
 }
 
 /// [`Stage`] with its state type hidden.
@@ -101,6 +84,7 @@ pub(crate) trait Machine: Send {
     fn record(&mut self, input: usize, record: Record, out: &mut Output) -> Result<(), Error>;
     fn wants(&self) -> Option<usize>;
     fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error>;
+    fn holds(&self) -> Option<Time>;
     fn retire(&mut self);
     fn carry(&mut self, latest: &[u8]) -> Result<(), Error>;
     fn figures(&self) -> serde_json::Value;
@@ -119,6 +103,10 @@ impl<S: Stage> Machine for (S, S::State) {
 
     fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error> {
         self.0.watermark(&mut self.1, time, out)
+    }
+
+    fn holds(&self) -> Option<Time> {
+        self.0.holds(&self.1)
     }
 
     fn retire(&mut self) {

@@ -68,7 +68,8 @@ pub struct Span(pub i64);
 
 impl Span {
     pub const ZERO: Self = Self(0);
-    const LONGEST: Self = Self::days(36_525);
+    /// The longest that can be written, also as `"forever"`.
+    pub const FOREVER: Self = Self::days(36_525);
 
     pub const fn seconds(count: i64) -> Self {
         Self(count * 1_000_000)
@@ -96,10 +97,13 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text == "forever" {
+            return Ok(Self::FOREVER);
+        }
         // The parser reads a capital M as months, which nobody who types "5M" here means.
         let parsed = humantime::parse_duration(&text.to_ascii_lowercase())
             .map_err(|_| format!("`{text}` is not a length of time such as \"30s\", \"5m\", \"2h\" or \"7d\""))?;
-        let span = i64::try_from(parsed.as_micros()).ok().map(Self).filter(|span| *span <= Self::LONGEST);
+        let span = i64::try_from(parsed.as_micros()).ok().map(Self).filter(|span| *span <= Self::FOREVER);
         span.ok_or_else(|| format!("`{text}` is longer than 100 years"))
     }
 }
@@ -108,9 +112,24 @@ impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [(Self::days(1), "d"), (Self::hours(1), "h"), (Self::minutes(1), "m"), (Self::seconds(1), "s")];
         match units.iter().find(|(unit, _)| self.0 % unit.0 == 0) {
+            _ if *self == Self::FOREVER => f.write_str("forever"),
             Some((unit, name)) => write!(f, "{}{name}", self.0 / unit.0),
             None => humantime::format_duration(Duration::from_micros(self.0.unsigned_abs())).fmt(f),
         }
+    }
+}
+
+impl schemars::JsonSchema for Span {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Span".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({ "type": "string", "title": "length of time" })
     }
 }
 

@@ -17,7 +17,6 @@ mod top;
 mod tracking;
 
 pub use compare::{Comparison, Trial, environment};
-pub use predictions::{prediction_columns, prediction_values};
 pub use progress::Progress;
 pub use serve::Server;
 pub use summary::Summary;

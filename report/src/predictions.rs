@@ -4,37 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use datasets::TableWriter;
 use flow::plan::OutletId;
-use flow::{Column, Error, Key, Record, Schema, Span, Time, Type, Value};
+use flow::{Error, Key, Record, Span, Time};
 use runtime::RunFolder;
-use stages::{Prediction, Served};
+use stages::{Prediction, prediction_values};
 use twox_hash::XxHash3_128;
 
 use crate::baseline::Clock;
 use crate::calendar::Calendar;
 use crate::tally::Tally;
-
-/// The columns of `predictions.parquet` after `house` and `time`.
-pub fn prediction_columns() -> Vec<Column> {
-    let columns = [
-        ("probability", Type::Number),
-        ("predicted", Type::Flag),
-        ("label", Type::Flag),
-        ("model", Type::Text),
-        ("round", Type::Integer),
-    ];
-    Schema::new(columns).columns
-}
-
-pub fn prediction_values(served: Served, label: Option<bool>) -> Vec<Value> {
-    let Served { probability, predicted, model, round } = served;
-    vec![
-        Value::Number(probability.into()),
-        Value::Flag(predicted),
-        label.into(),
-        Value::Text(model),
-        Value::Integer(round.into()),
-    ]
-}
 
 /// The tallies of the model and of its baselines, on the same rows.
 #[derive(Clone, Default)]
@@ -115,7 +92,7 @@ impl House {
                 self.tallies.same_as_now.add(time, (present_now.into(), present_now), label);
             }
             if let Some(writer) = writer {
-                writer.write(Record { key: key.clone(), time, values: prediction_values(served, label) })?;
+                writer.write(Record::new(key.clone(), time, prediction_values(served, label)))?;
             }
         }
         Ok(())

@@ -67,12 +67,13 @@ impl<'a> Progress<'a> {
 impl Watcher for Progress<'_> {
     fn progress(&mut self, measures: &Measures) {
         let plan = self.plan;
-        let only = |kind| plan.of_kind(kind).last().map(|node| &measures.standings[node]);
+        let only =
+            |kind| plan.of_kind(kind).find(|node| !plan.nodes[*node].helper).map(|node| &measures.standings[node]);
         if let Some((moments, evaluator)) =
             self.moments.as_mut().and_then(|moments| Some((moments, only("evaluator")?)))
         {
             let moment =
-                Moment { seconds: measures.seconds, rows: evaluator.sent[0], mcc: evaluator.figures["mcc"].as_f64() };
+                Moment { seconds: measures.seconds, rows: evaluator.sent[2], mcc: evaluator.figures["mcc"].as_f64() };
             moments.extend(moments.last().is_none_or(|last| last.rows != moment.rows).then_some(moment));
         }
         if self.shown.elapsed() < if self.screen.is_hidden() { LINE.max(self.reading.elapsed() / 10) } else { REDRAW } {
@@ -82,7 +83,7 @@ impl Watcher for Progress<'_> {
         let sources = || measures.standings.iter().filter(|standing| standing.taken.is_empty());
         let read = sources().filter_map(|source| source.read).sum::<f64>() / sources().count() as f64;
         let rows: u64 = gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum();
-        let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[0]);
+        let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[2]);
         let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
         let rounds = only("comparator").and_then(|comparator| comparator.figures["rounds"].as_u64()).unwrap_or(0);
         let mcc = only("evaluator").and_then(|evaluator| evaluator.figures["mcc"].as_f64());

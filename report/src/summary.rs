@@ -10,12 +10,12 @@ use flow::plan::{Link, Plan};
 use flow::{Reject, Span};
 use runtime::{Error, LinkMeasures, Measures, ProcessMeasures, RunFolder, Timings};
 use serde::{Deserialize, Serialize};
-use stages::Stream;
 use stages::comparator::{ROUNDS, model_name};
 use stages::gateway::Counts;
+use stages::{Stream, prediction_columns};
 
 use crate::html::{self, Details};
-use crate::predictions::{Scorer, Tallies, prediction_columns};
+use crate::predictions::{Scorer, Tallies};
 use crate::rounds::{Entrant, Latest, Rounds};
 use crate::tally::Scores;
 
@@ -145,8 +145,8 @@ fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkM
 /// What each house's gateway has sent.
 pub(crate) fn gateway_counts(plan: &Plan, measures: &Measures) -> BTreeMap<String, Counts> {
     let mut houses = BTreeMap::new();
-    for node in plan.of_kind(datasets::GATEWAY.name).filter(|node| !plan.nodes[*node].inputs.is_empty()) {
-        houses.extend(BTreeMap::deserialize(&measures.standings[node].figures).unwrap_or_default());
+    for node in plan.of_kind(datasets::GATEWAY.name).filter(|node| !plan.nodes[*node].helper) {
+        houses.extend(BTreeMap::deserialize(&measures.standings[node].figures["houses"]).unwrap_or_default());
     }
     houses
 }
@@ -189,7 +189,9 @@ impl Summary {
             let found = scorer.read(run, outlet)?;
             expect(&measures, run.stored(outlet).0, found, measures.standings[outlet.node].sent[outlet.outlet])?;
         }
-        for held in plan.of_kind("comparator").filter_map(|node| measures.standings[node].figures["rounds"].as_u64()) {
+        for held in
+            plan.of_kind("comparator").take(1).filter_map(|node| measures.standings[node].figures["rounds"].as_u64())
+        {
             expect(&measures, run.files.path(ROUNDS), rounds.rounds.into(), held)?;
         }
         let digest = scorer.finish()?;
@@ -216,7 +218,10 @@ impl Summary {
         }
         let result = judge(&all, &rounds.latest.values().collect::<Vec<_>>(), horizon);
 
-        let trainers = || plan.of_kind("trainer").map(|node| &plan.nodes[node]);
+        let answers =
+            || plan.of_kind("comparator").take(1).flat_map(|node| &plan.nodes[node].inputs).map(|input| input.from);
+        let trainers =
+            || answers().filter(|from| plan.outlet(*from).port == "answers").map(|from| &plan.nodes[from.node]);
         for trainer in trainers() {
             let process = measures.processes.get(&trainer.process).filter(|_| plan.group(&trainer.process).len() == 1);
             rounds.models.entry(model_name(trainer, trainers()).into()).or_default().seconds =

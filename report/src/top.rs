@@ -7,7 +7,8 @@ use runtime::Measures;
 use crate::{grouped, table};
 
 pub fn top(plan: &Plan, before: &Measures, now: &Measures) -> String {
-    let evaluator = plan.of_kind("evaluator").last().map(|node| &now.standings[node].figures);
+    let evaluator =
+        plan.of_kind("evaluator").find(|node| !plan.nodes[*node].helper).map(|node| &now.standings[node].figures);
     let serving = |house: &str| {
         let serving = &evaluator?["serving"];
         let model = serving.get(house).or(serving.get(""))?;
@@ -22,7 +23,7 @@ pub fn top(plan: &Plan, before: &Measures, now: &Measures) -> String {
         let counts = [taken(now), rate.round() as u64, now.outstanding(plan, id)].map(grouped);
         [node.name.clone()].into_iter().chain(counts).chain([memory, process.restarts.to_string()]).collect()
     };
-    let stages = (0..plan.nodes.len()).filter(|id| !plan.nodes[*id].inputs.is_empty() && !plan.nodes[*id].live);
+    let stages = (0..plan.nodes.len()).filter(|id| !plan.nodes[*id].helper);
     let houses = crate::summary::gateway_counts(plan, now).into_iter();
     let houses = houses.map(|(house, counts)| {
         vec![house.clone(), grouped(counts.rows), serving(&house).unwrap_or("no model yet".into())]

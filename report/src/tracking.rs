@@ -50,7 +50,7 @@ fn is_simulated(plan: &Plan) -> bool {
 fn parameters(plan: &Plan) -> Vec<Json> {
     let (mut stages, mut found) =
         (BTreeSet::new(), vec![("seed".to_owned(), json!(plan.seed)), ("simulated".into(), json!(is_simulated(plan)))]);
-    for node in plan.nodes.iter().filter(|node| !node.inputs.is_empty()) {
+    for node in plan.nodes.iter().filter(|node| !node.helper) {
         // Gateways are many and alike, so one stands for all.
         let name = if node.dispensable { &node.name } else { &node.stage };
         let settings = node.settings.as_object().filter(|settings| !settings.is_empty() && stages.insert(name));
@@ -63,7 +63,7 @@ fn parameters(plan: &Plan) -> Vec<Json> {
     let edit = if plan.edition == 0 { String::new() } else { format!("edit{}.", plan.edition) };
     let parameter = |(key, value): (String, Json)| {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        json!({ "key": edit.clone() + &key, "value": datasets::excerpt(&text, 6000) })
+        json!({ "key": edit.clone() + &key, "value": flow::excerpt(&text, 6000) })
     };
     found.into_iter().map(parameter).collect()
 }

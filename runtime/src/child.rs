@@ -1,8 +1,8 @@
-//! A process that the supervisor started. It reads orders from standard input and writes reports to
-//! standard output, one JSON line each, and stops when its input closes, as it does if the supervisor dies.
+//! A process that the supervisor started. It reads orders from one pipe and writes reports to another, a JSON line
+//! each, and stops when the first closes, as it does if the supervisor dies.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{BufRead, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use flow::dataflow::Standing;
 use flow::link::{GREETING_INTERVAL, PROBE_INTERVAL, Traffic};
-use flow::plan::{Plan, Registry};
+use flow::plan::{Local, Plan, Registry};
 use flow::{Span, Time};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ use crate::latency::{Sighting, sightings};
 use crate::links::Links;
 use crate::transport::{End, Meter, Network};
 use crate::worker::{Room, Worker};
-use crate::{Error, RunFolder};
+use crate::{Error, RunFolder, streams};
 
 /// The argument with which the supervisor starts its own program again.
 pub const COMMAND: &str = "child";
@@ -59,6 +59,7 @@ pub(crate) enum Order {
     Work {
         folder: PathBuf,
         process: String,
+        local: Local,
         network: Network,
         paced: bool,
         duty: Duty,
@@ -109,6 +110,7 @@ pub(crate) fn spawn(name: &str) -> Result<Child, Error> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(std::env::args_os().next().unwrap_or_default()).args([COMMAND, "--", name]);
     // In a group of its own, a child does not get the terminal's Ctrl-C, and stops in good order.
+    let _lent = streams::lend(&mut command);
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
     spawned.map_err(|cause| Error::failed(format!("cannot start `{name}`: {cause}")))
 }
@@ -123,7 +125,7 @@ pub(crate) fn give(child: &mut Child, order: &Order) -> Result<(), Error> {
 /// If the supervisor is gone, so is the reader, and the closed input ends this process.
 fn report(report: &Report) {
     if let Ok(line) = serde_json::to_string(report) {
-        let _ = writeln!(io::stdout().lock(), "{line}");
+        let _ = lock(&streams::CONTROL.reports).write_all((line + "\n").as_bytes());
     }
 }
 
@@ -133,7 +135,11 @@ fn fail(message: String, lasting: bool) -> ! {
 }
 
 fn orders() -> impl Iterator<Item = Order> {
-    io::stdin().lines().map_while(|line| serde_json::from_str(&line.ok()?).ok())
+    std::iter::from_fn(|| {
+        let mut line = String::new();
+        lock(&streams::CONTROL.orders).read_line(&mut line).ok()?;
+        serde_json::from_str(&line).ok()
+    })
 }
 
 /// The whole life of a child process.
@@ -141,8 +147,8 @@ pub fn main(registry: &Registry) -> ! {
     std::panic::set_hook(Box::new(|panic| fail(panic.to_string(), false)));
     let first = orders().next();
     let done = match first {
-        Some(Order::Work { folder, process, network, paced, duty }) => {
-            work(registry, &folder, &process, &network, paced, duty)
+        Some(Order::Work { folder, process, local, network, paced, duty }) => {
+            work(registry, &folder, &process, local, &network, paced, duty)
         }
         Some(Order::Hub(network)) => {
             let meter = Meter::default();
@@ -240,6 +246,7 @@ fn work(
     registry: &Registry,
     folder: &Path,
     process: &str,
+    local: Local,
     network: &Network,
     paced: bool,
     duty: Duty,
@@ -247,7 +254,13 @@ fn work(
     let control = Arc::new(Control::default());
     let listener = control.clone();
     thread::spawn(move || listener.obey());
-    let run = RunFolder::open(folder)?;
+    let mut run = RunFolder::open(folder)?;
+    run.plan.local = local;
+    // Training must never delay a live prediction.
+    let group = || run.plan.group(process).into_iter().map(|node| &run.plan.nodes[node]);
+    if run.plan.is_live() && group().any(|node| node.dispensable) && !group().any(|node| node.live) {
+        let _ = rustix::process::nice(10);
+    }
     let _claim = run.take_over(process)?;
     let room = if network.transport.batching { Room::default() } else { Room { batch: 1, ..Room::default() } };
     let mut worker = Worker::open(&run.plan, registry, process, run.files.clone(), room)?;
@@ -264,7 +277,8 @@ fn work(
     let (wire, meter) =
         network.join(&ends, Arc::new(move |link, frame| receiver.deliver(link, frame, epoch.elapsed())))?;
     links.connect(wire);
-    worker.listen(&run.name()?)?;
+    worker.start_listeners(&run.name()?)?;
+    worker.start_services(&run.name()?);
 
     control.accountant.get_or_init(|| Accountant::start(Some(links.clone()), meter));
     thread::spawn(move || {
@@ -334,7 +348,8 @@ fn drive(
         }
         if !moved {
             let awaits_clock = paced && progress.next_time != Time::END;
-            worker.links.wait(if awaits_clock { GATHERING } else { PROBE_INTERVAL });
+            let until_due = Duration::from_micros((worker.due() - crate::clock()).0.max(200) as u64);
+            worker.links.wait(until_due.min(if awaits_clock { GATHERING } else { PROBE_INTERVAL }));
         }
     }
 }

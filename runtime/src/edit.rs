@@ -5,6 +5,7 @@
 //! A state that no longer applies is shelved, so that undoing a mistaken edit brings it back.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use flow::plan::{Node, Plan, Registry};
 
 use crate::disk::{Files, lock};
 use crate::effects::Written;
+use crate::log::{self, Log};
 use crate::worker::{Checkpoint, FORMAT, Room, Worker, exits};
 use crate::{Error, layout};
 
@@ -45,12 +47,14 @@ fn exchange(files: &Files, before: &Node, latest: &Snapshot, after: &Node) -> Re
 }
 
 /// Runs all of a plan's processes in this thread, without listening, until nothing moves.
-fn drain(plan: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result<Vec<Checkpoint>, Error> {
+fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, clock: Time) -> Result<Vec<Checkpoint>, Error> {
     let (air, links, names, mut workers) =
         (Arc::new(Mutex::new(Vec::new())), plan.links(), plan.processes(), Vec::new());
     for (at, name) in names.iter().enumerate() {
-        let (worker, air) = (Worker::open(plan, registry, name, files.clone(), Room::default())?, air.clone());
+        let (mut worker, air) = (Worker::open(plan, registry, name, files.clone(), Room::default())?, air.clone());
         worker.links.connect(Box::new(move |link, frame| lock(&air).push((link, at, frame))));
+        worker.make_room();
+        worker.start_services(run);
         workers.push(worker);
     }
     let (mut now, mut lull) = (Duration::ZERO, 0);
@@ -60,7 +64,10 @@ fn drain(plan: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result
             let has_moved = worker.turn(now, clock, || true)?;
             worker.flush()?;
             worker.links.tick(now);
-            lull *= u32::from(!has_moved && worker.links.is_drained());
+            if worker.is_busy() && !has_moved {
+                worker.links.wait(PROBE_INTERVAL);
+            }
+            lull *= u32::from(!has_moved && !worker.is_busy() && worker.links.is_drained());
         }
         let frames = std::mem::take(&mut *lock(&air));
         for (link, sender, frame) in frames {
@@ -73,9 +80,16 @@ fn drain(plan: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result
 }
 
 /// Writes the first checkpoints of `new`, which must be of a later edition. Gives what the user should know.
-pub fn carry(old: &Plan, new: &Plan, registry: &Registry, files: &Files, clock: Time) -> Result<Vec<String>, Error> {
+pub fn carry(
+    old: &Plan,
+    new: &Plan,
+    registry: &Registry,
+    files: &Files,
+    run: &str,
+    clock: Time,
+) -> Result<Vec<String>, Error> {
     let (mut snapshots, mut written, mut results) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    for (process, checkpoint) in old.processes().into_iter().zip(drain(old, registry, files, clock)?) {
+    for (process, checkpoint) in old.processes().into_iter().zip(drain(old, registry, files, run, clock)?) {
         snapshots.extend(old.group(process).into_iter().zip(checkpoint.snapshots));
         written.extend(old.group(process).into_iter().zip(checkpoint.written));
         results.extend(exits(old, process).into_iter().map(|exit| layout::log(old, exit)).zip(checkpoint.extents));
@@ -92,6 +106,14 @@ pub fn carry(old: &Plan, new: &Plan, registry: &Registry, files: &Files, clock: 
         fates[fate].push(node);
     }
     fates[4].extend((0..old.nodes.len()).filter(|id| new.counterpart(old, *id).is_none()).map(|id| &old.nodes[id]));
+    // A recording that an earlier plan made, and the last one did not, goes on from its end.
+    for outlet in new.outlets().filter(|outlet| new.outlet(*outlet).is_stored()).map(|outlet| layout::log(new, outlet))
+    {
+        if let Entry::Vacant(place) = results.entry(outlet.clone()) {
+            let head = log::span(files, &outlet)?.1;
+            place.insert(Log::recover(files, outlet, u64::MAX, u64::MAX, head)?.extent(head));
+        }
+    }
     let written_before =
         |node: &usize| heritages.get(node).map_or_else(Written::default, |own| written[&own.forebear.0].clone());
     for process in new.processes() {
@@ -105,7 +127,8 @@ pub fn carry(old: &Plan, new: &Plan, registry: &Registry, files: &Files, clock: 
         checkpoint.store(files, &layout::checkpoint(new, process))?;
     }
     let line = |(fate, nodes): (&str, Vec<&Node>)| {
-        let names: Vec<_> = nodes.iter().filter(|node| !node.basis.is_null()).map(|node| node.name.as_str()).collect();
+        let names: Vec<_> =
+            nodes.iter().filter(|node| !node.basis.is_null() && !node.helper).map(|node| node.name.as_str()).collect();
         (!names.is_empty()).then(|| format!("{fate}: {}", names.join(", ")))
     };
     Ok(FATES.into_iter().zip(fates).filter_map(line).collect())

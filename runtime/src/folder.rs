@@ -97,12 +97,12 @@ impl RunFolder {
             }
             Some((None, _)) => {}
             Some((Some(_), old)) if old.is_live() && plan.is_live() => {
-                let old = Self { files: files.clone(), plan: old, _claim: None };
+                let old = Self { files: files.clone(), plan: Plan { local: plan.local.clone(), ..old }, _claim: None };
                 let _turns: Vec<_> =
                     old.plan.processes().into_iter().map(|process| old.take_over(process)).collect::<Result<_, _>>()?;
                 old.remove_other_editions()?;
                 plan.edition += 1;
-                let fates = edit::carry(&old.plan, &plan, registry, &files, crate::clock())?;
+                let fates = edit::carry(&old.plan, &plan, registry, &files, &old.name()?, crate::clock())?;
                 write_json(&files, PLAN, &plan)?;
                 tell(format!("The pipeline has been edited.\n  {}", fates.join("\n  ")));
             }

@@ -3,14 +3,18 @@
 use flow::dataflow::Dataflow;
 use flow::link::Log as _;
 use flow::plan::{OutletId, Plan};
-use flow::{Schema, Time, batch};
+use flow::{Record, Schema, Time, batch};
 
 use crate::disk::Files;
 use crate::log::Log;
 use crate::{Error, layout};
 
+/// While this much waits in a journal, its listener is not polled, which slows the outside system down.
+const MOST_WAITING: u64 = 1 << 30;
+
 pub(crate) struct Journal<'a> {
     pub node: usize,
+    stage: &'a str,
     schema: &'a Schema,
     /// Its own, so that its syncs do not force out the process's other logs.
     files: Files,
@@ -18,6 +22,8 @@ pub(crate) struct Journal<'a> {
     /// The time of its last record, or of a promise that it has made since. The clock may be set back.
     floor: Time,
     was_connected: bool,
+    /// The last record that it held when it was opened.
+    pub last: Option<Record>,
 }
 
 impl<'a> Journal<'a> {
@@ -29,22 +35,22 @@ impl<'a> Journal<'a> {
         dataflow: &Dataflow,
     ) -> Result<Self, Error> {
         let (outlet, files, relayed) = (OutletId { node, outlet: 0 }, files.apart(), dataflow.relayed(node));
-        let mut log = Log::recover(&files, layout::log(plan, outlet), segment_bytes, relayed)?;
-        let (schema, head, mut floor) = (&plan.outlet(outlet).schema, log.head().0, dataflow.watermark(node));
-        if head > relayed {
-            floor = batch::decode(&log.entry(head - 1)?.bytes, schema)?
-                .iter()
-                .fold(floor, |floor, record| floor.max(record.time));
-        }
-        Ok(Self { node, schema, files, log, floor, was_connected: false })
+        let mut log = Log::recover(&files, layout::journal(plan, node), 0, segment_bytes, relayed)?;
+        let (schema, head) = (&plan.outlet(outlet).schema, log.head().0);
+        let last = if head > log.start() { batch::decode(&log.entry(head - 1)?.bytes, schema)?.pop() } else { None };
+        let floor = dataflow.watermark(node).max(last.as_ref().map_or(Time::START, |last| last.time));
+        Ok(Self { node, stage: &plan.nodes[node].stage, schema, files, log, floor, was_connected: false, last })
     }
 
     /// Writes down what has arrived, and sends the next entry on. Returns whether there was any news.
     pub fn turn(&mut self, dataflow: &mut Dataflow, clock: Time) -> Result<bool, Error> {
         self.floor = self.floor.max(clock);
-        let arrivals = dataflow.arrivals(self.node, self.log.head().0, self.floor);
-        for chunk in arrivals.chunks(batch::MAX_RECORDS) {
-            self.log.append(chunk.len(), batch::encode(chunk, self.schema)?)?;
+        let has_room = self.floor < Time::END && self.log.bytes_from(dataflow.relayed(self.node)) < MOST_WAITING;
+        let arrivals =
+            if has_room { dataflow.arrivals(self.node, self.log.head().0, self.floor) } else { Ok(Vec::new()) };
+        let arrivals = arrivals.map_err(|cause| Error::Refused(format!("stage `{}`: {cause}", self.stage)))?;
+        for (count, bytes) in batch::encode_all(&arrivals, self.schema, batch::MAX_RECORDS)? {
+            self.log.append(count, bytes)?;
         }
         self.files.sync()?;
         let was_connected = self.was_connected;
@@ -59,7 +65,7 @@ impl<'a> Journal<'a> {
             dataflow.relay(self.node, batch::decode(&self.log.entry(relayed)?.bytes, self.schema)?, Time::START);
         }
         if dataflow.relayed(self.node) == head {
-            dataflow.relay(self.node, [], self.floor);
+            dataflow.relay(self.node, [], if dataflow.is_exhausted(self.node) { Time::END } else { self.floor });
         }
         Ok(is_due || !arrivals.is_empty() || was_connected != self.was_connected)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flow::plan::{OutletId, Plan};
+use flow::plan::{Input, OutletId, Plan};
 use flow::{Key, Record, Seed, Time};
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,8 @@ pub(crate) fn sightings<'a>(
     records: &'a [Record],
     clock: Time,
 ) -> impl Iterator<Item = Sighting> + use<'a> {
-    let is_entry = plan.nodes[outlet.node].inputs.iter().any(|input| plan.nodes[input.from.node].inputs.is_empty());
+    let is_fed = |input: &Input| plan.nodes[input.from.node].helper && plan.nodes[input.from.node].inputs.is_empty();
+    let is_entry = outlet.outlet == 0 && plan.nodes[outlet.node].inputs.iter().all(is_fed);
     let (is_result, one_in) = (plan.outlet(outlet).kept, if plan.retention.is_some() { 1 } else { ONE_IN });
     let sampled = records[..if is_entry || is_result { records.len() } else { 0 }].iter();
     let sampled = sampled.filter(move |record| Seed(record.time.0 as u64).numbered(0).0.is_multiple_of(one_in));

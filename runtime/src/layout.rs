@@ -30,8 +30,18 @@ pub fn log(plan: &Plan, outlet: OutletId) -> PathBuf {
     let node = &plan.nodes[outlet.node];
     match plan.outlet(outlet) {
         own if own.kept => Path::new("results").join(file_name(&format!("{}.{}", node.kind, own.port))),
+        // An edit that changes its fields starts another.
+        own if own.recorded => {
+            let fields = flow::Seed(0).named(&format!("{:?}", own.schema.columns)).0 as u32;
+            Path::new("recordings").join(file_name(&format!("{}.{}.{fields:08x}", node.name, own.port)))
+        }
         _ => process(plan, &node.process).join(file_name(&format!("{}.{}", node.name, outlet.outlet))),
     }
+}
+
+/// What a live node has taken in, or what a service has answered.
+pub fn journal(plan: &Plan, node: usize) -> PathBuf {
+    process(plan, &plan.nodes[node].process).join(file_name(&format!("{}.journal", plan.nodes[node].name)))
 }
 
 pub fn rejects(node: &str) -> PathBuf {

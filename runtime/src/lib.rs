@@ -6,6 +6,7 @@ pub mod child;
 pub mod disk;
 pub mod edit;
 mod effects;
+mod errand;
 mod error;
 mod folder;
 mod journal;
@@ -14,7 +15,9 @@ mod layout;
 pub mod links;
 pub mod log;
 mod measures;
+mod recording;
 mod status;
+mod streams;
 pub mod supervisor;
 mod timings;
 pub mod transport;
@@ -23,6 +26,7 @@ pub mod worker;
 pub use error::Error;
 pub use folder::RunFolder;
 pub use measures::{LinkMeasures, Measures, ProcessMeasures};
+pub use recording::KIND as REPLAY;
 pub use timings::Timings;
 
 /// The date and time, which only live plans depend on.

@@ -115,6 +115,27 @@ pub(crate) fn tail(
     Ok(())
 }
 
+/// The entries from the one that holds this record to the end of its segment.
+pub(crate) fn segment_with(files: &Files, folder: &Path, record: u64) -> Result<VecDeque<Entry>, Error> {
+    let Some(first) = segments(files, folder)?.into_iter().rfind(|first| *first <= record) else {
+        return Ok(VecDeque::new());
+    };
+    let path = segment_path(folder, first);
+    let bytes = files.read(&path)?.unwrap_or_default();
+    let whole = entries(&bytes, first).filter(|entry| !matches!(entry, Err(flow::Error::Truncated)));
+    let wanted = whole
+        .map(|entry| entry.map(|(entry, _)| entry))
+        .filter(|own| !own.as_ref().is_ok_and(|own| own.end() <= record));
+    wanted.collect::<Result<_, _>>().map_err(|cause| files.damaged(&path, cause))
+}
+
+/// The number of the first record that a log still holds, and of the one after its last.
+pub(crate) fn span(files: &Files, folder: &Path) -> Result<(u64, u64), Error> {
+    let stored = segments(files, folder)?;
+    let [first, last] = [stored.first(), stored.last()].map(|first| first.copied().unwrap_or(0));
+    Ok((first, segment_with(files, folder, last)?.back().map_or(last, Entry::end)))
+}
+
 impl Log {
     /// Opens a log as a checkpoint left it. Whatever came later, torn or whole, is made again by its stage.
     pub fn open(files: &Files, folder: PathBuf, kept: u64, segment_bytes: u64, extent: Extent) -> Result<Self, Error> {
@@ -144,7 +165,7 @@ impl Log {
     }
 
     /// Opens a log that was synced after each entry, with all that it holds from record `needed` on.
-    pub fn recover(files: &Files, folder: PathBuf, segment_bytes: u64, needed: u64) -> Result<Self, Error> {
+    pub fn recover(files: &Files, folder: PathBuf, kept: u64, segment_bytes: u64, needed: u64) -> Result<Self, Error> {
         let stored = segments(files, &folder)?;
         let (start, last_segment) =
             (stored.iter().rfind(|first| **first <= needed), stored.last().copied().unwrap_or(0));
@@ -169,7 +190,7 @@ impl Log {
         if extent.head < needed {
             return Err(files.damaged(&path, flow::Error::Truncated));
         }
-        let log = Self::open(files, folder, 0, segment_bytes, extent)?;
+        let log = Self::open(files, folder, kept, segment_bytes, extent)?;
         files.adopt(&path).map(|()| log)
     }
 

@@ -174,6 +174,7 @@ impl Supervisor<'_> {
             _ => Order::Work {
                 folder: self.run.files.path(""),
                 process: post.name.clone(),
+                local: self.run.plan.local.clone(),
                 network: self.reservation.network.clone(),
                 paced: self.speed.is_some(),
                 duty: post.duty,

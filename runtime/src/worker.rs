@@ -2,19 +2,21 @@
 //! and checkpoint.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use flow::dataflow::{Dataflow, Snapshot};
 use flow::format::Format;
 use flow::link::{Delivery, Receiver, Sender};
 use flow::plan::{Link, OutletId, Plan, Registry};
-use flow::{Time, batch};
+use flow::{Seed, Start, Time, batch};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::Files;
+use crate::disk::{Files, lock};
 use crate::effects::Written;
+use crate::errand::Errand;
 use crate::journal::Journal;
 use crate::links::{Links, Outbound};
 use crate::log::{Extent, Log};
@@ -64,13 +66,14 @@ pub struct Worker<'a> {
     pub links: Arc<Links>,
     inbound: Vec<(usize, Link)>,
     journals: Vec<Journal<'a>>,
+    errands: Vec<Errand>,
     written: BTreeMap<usize, Written>,
 }
 
 /// The outlets that a process logs.
 pub(crate) fn exits(plan: &Plan, process: &str) -> Vec<OutletId> {
     let links = plan.links();
-    let leaves = |outlet: &OutletId| plan.outlet(*outlet).kept || links.iter().any(|link| link.from == *outlet);
+    let leaves = |outlet: &OutletId| plan.outlet(*outlet).is_stored() || links.iter().any(|link| link.from == *outlet);
     plan.outlets().filter(|outlet| plan.nodes[outlet.node].process == process).filter(leaves).collect()
 }
 
@@ -93,7 +96,7 @@ impl<'a> Worker<'a> {
         files.adopt(&path)?;
         written.iter().try_for_each(|written| written.cut_back(&files))?;
         let open = |(exit, extent): (&OutletId, Extent)| {
-            let kept = if plan.outlet(*exit).kept { plan.retention.unwrap_or(u64::MAX) } else { 0 };
+            let kept = if plan.outlet(*exit).is_stored() { plan.retention.unwrap_or(u64::MAX) } else { 0 };
             let segment = plan.retention.map_or(room.segment, |retention| room.segment.min(retention / 8));
             Log::open(&files, layout::log(plan, *exit), kept / segment, segment, extent)
         };
@@ -101,6 +104,9 @@ impl<'a> Worker<'a> {
         let live = group.iter().filter(|node| plan.nodes[**node].live);
         let journals =
             live.map(|node| Journal::open(plan, *node, &files, room.segment, &dataflow)).collect::<Result<_, _>>()?;
+
+        let errand = |node: &usize| Errand::open(plan, *node, &files, room.segment, &mut dataflow).transpose();
+        let errands = group.iter().filter_map(errand).collect::<Result<_, _>>()?;
 
         let (mut senders, mut receivers, mut inbound) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for (at, link) in links.into_iter().enumerate() {
@@ -114,23 +120,55 @@ impl<'a> Worker<'a> {
         }
         let links = Arc::new(Links::new(logs, senders, receivers));
         let written = group.into_iter().zip(written).collect();
-        Ok(Self { plan, files, checkpoint: path, room, dataflow, links, inbound, journals, written })
+        Ok(Self { plan, files, checkpoint: path, room, dataflow, links, inbound, journals, errands, written })
     }
 
     pub fn rejected(&self) -> u64 {
         self.written.values().map(|written| written.rejected).sum()
     }
 
-    /// Starts the process's listeners. `name` is the run's own.
-    pub fn listen(&mut self, name: &str) -> Result<(), Error> {
+    /// `run` is the run's own name.
+    fn start_of(&self, run: &str, node: usize) -> Start {
+        let (links, told) = (self.links.clone(), Mutex::new(String::new()));
+        let tell = move |news: String| {
+            if std::mem::replace(&mut *lock(&told), news.clone()) != news {
+                let _ = writeln!(std::io::stderr(), "{news}");
+            }
+        };
+        let name = format!("{run}{:05x}", Seed(0).named(&self.plan.nodes[node].name).0 >> 44);
+        Start { name, wake: Arc::new(move || links.wake()), tell: Arc::new(tell) }
+    }
+
+    pub fn start_listeners(&mut self, run: &str) -> Result<(), Error> {
         for journal in &self.journals {
-            let links = self.links.clone();
-            self.dataflow
-                .listener(journal.node)
-                .map(|listener| listener.start(name, Box::new(move || links.wake())))
-                .transpose()?;
+            let (start, stage) = (self.start_of(run, journal.node), &self.plan.nodes[journal.node].stage);
+            let started = self.dataflow.listener(journal.node).map(|own| own.start(start, journal.last.as_ref()));
+            started.transpose().map_err(|cause| Error::Refused(format!("stage `{stage}`: {cause}")))?;
         }
         Ok(())
+    }
+
+    pub fn start_services(&mut self, run: &str) {
+        for at in 0..self.errands.len() {
+            let start = self.start_of(run, self.errands[at].node);
+            self.errands[at].start(start);
+        }
+    }
+
+    /// Lets any number of records wait for the services.
+    pub(crate) fn make_room(&mut self) {
+        self.errands.iter().for_each(|errand| self.dataflow.make_room(errand.node));
+    }
+
+    /// Whether a service is about to answer.
+    pub fn is_busy(&self) -> bool {
+        self.errands.iter().any(Errand::is_busy)
+    }
+
+    /// When a listener next wants a turn.
+    pub fn due(&mut self) -> Time {
+        let due = |journal: &Journal| Some(self.dataflow.listener(journal.node)?.due());
+        self.journals.iter().filter_map(due).min().unwrap_or(Time::END)
     }
 
     /// Takes in what has arrived and gives each stage a turn, which `more` may cut short. `now` counts from any
@@ -138,9 +176,10 @@ impl<'a> Worker<'a> {
     pub fn turn(&mut self, now: Duration, clock: Time, more: impl FnMut() -> bool) -> Result<bool, Error> {
         self.links.check()?;
         let mut moved = false;
+        self.dataflow.clock = clock;
         for (at, link) in &self.inbound {
             let inbox = self.dataflow.inbox(link.to, link.input);
-            match inbox.is_empty().then(|| self.links.take(*at, now)).flatten() {
+            match inbox.is_hungry().then(|| self.links.take(*at, now)).flatten() {
                 Some(Delivery::Batch { skip, bytes }) => {
                     inbox.extend(batch::decode(&bytes, &self.plan.outlet(link.from).schema)?.into_iter().skip(skip));
                     moved = true;
@@ -154,6 +193,9 @@ impl<'a> Worker<'a> {
         }
         for journal in &mut self.journals {
             moved |= journal.turn(&mut self.dataflow, clock)?;
+        }
+        for errand in &mut self.errands {
+            moved |= errand.turn(&mut self.dataflow)?;
         }
         Ok(self.dataflow.step(more)? || moved)
     }
@@ -176,8 +218,7 @@ impl<'a> Worker<'a> {
         for log in 0..self.dataflow.exits.len() {
             let exit = &mut self.dataflow.exits[log];
             let (outlet, records) = (exit.outlet, std::mem::take(&mut exit.records));
-            let encode = |chunk: &[_]| Ok((chunk.len(), batch::encode(chunk, &self.plan.outlet(outlet).schema)?));
-            let batches = records.chunks(self.room.batch).map(encode).collect::<Result<_, Error>>()?;
+            let batches = batch::encode_all(&records, &self.plan.outlet(outlet).schema, self.room.batch)?;
             self.links.append(log, batches, self.dataflow.watermark(outlet.node))?;
         }
         Ok(())
@@ -193,6 +234,7 @@ impl<'a> Worker<'a> {
         let arrived = self.inbound.iter().map(|(at, link)| (*at, self.dataflow.inbox(link.to, link.input).arrived()));
         self.links.checkpointed(&checkpoint.extents, &arrived.collect())?;
         self.journals.iter_mut().try_for_each(|journal| journal.trim(&self.dataflow))?;
+        self.errands.iter_mut().try_for_each(|errand| errand.trim(&mut self.dataflow))?;
         self.written.values().try_for_each(|written| written.prune(&self.files))?;
         Ok(checkpoint)
     }

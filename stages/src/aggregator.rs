@@ -1,15 +1,15 @@
 //! Merges the rows of several houses into one stream, in time order.
 
 use flow::plan::{Draft, Kind, Member, Port, Spot};
-use flow::{Error, Operator, Output, Record, Stage};
+use flow::{Merge, Operator};
 use serde::{Deserialize, Serialize};
 
 use crate::Stream;
 
-pub const KIND: Kind =
-    Kind { name: "aggregator", reads: &["rows"], feedback: &[], plan, open: |_| Ok(Operator::stage(Aggregator)) };
+pub const KIND: Kind = Kind::new::<Settings>("aggregator", plan, |_| Ok(Operator::stage(Merge))).reads(&["rows"]);
 
-#[derive(Serialize, Deserialize)]
+/// Merges the rows of several houses into one stream, in time order.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {}
 
@@ -37,16 +37,4 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     merged.credits.sort();
     merged.credits.dedup();
     Some(vec![Member::new(&settings, [Port::new("rows", schemas[0].clone().about(&merged))])])
-}
-
-/// The engine merges any stage's inputs by time, so nothing is left to do.
-struct Aggregator;
-
-impl Stage for Aggregator {
-    type State = ();
-
-    fn record(&self, (): &mut (), _: usize, row: Record, out: &mut Output) -> Result<(), Error> {
-        out.send(0, row);
-        Ok(())
-    }
 }

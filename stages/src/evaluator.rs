@@ -4,36 +4,51 @@
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
-use flow::{Error, Key, Operator, Output, Record, Span, Stage};
+use flow::{Error, Key, Operator, Output, Record, Schema, Span, Stage, Time, state_of};
 use models::Confusion;
 use serde::{Deserialize, Serialize};
 
 use crate::predictor::Predictor;
 use crate::round::SHARED;
-use crate::stream::state_of;
-use crate::{Example, Prediction, Stream};
+use crate::status::{Health, Status};
+use crate::{Example, Prediction, Stream, prediction_columns, prediction_values};
 
-pub const KIND: Kind = Kind { name: "evaluator", reads: &["marked", "verdicts"], feedback: &[], plan, open };
+const PREDICTIONS: usize = 0;
+const STATUS: usize = 1;
+const RESULTS: usize = 2;
 
-#[derive(Serialize, Deserialize)]
+pub const KIND: Kind = Kind::new::<Settings>("evaluator", plan, open).reads(&["marked", "verdicts"]);
+
+/// Predicts every row with the model that serves its house. The first evaluator's predictions are the run's result.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {}
 
 fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let settings: Settings = draft.settings()?;
-    draft.require_single();
     let (_, stream): (_, Stream) = draft.only("marked")?;
-    let member = Member::new(&settings, [Port::new("predictions", Prediction::schema(&stream)).kept()]);
+    let results = Port::new("results", Prediction::schema(&stream));
+    let ports = [
+        Port::new(
+            "predictions",
+            Schema { columns: prediction_columns(), ..Schema::default() }.keyed("house").about(&stream),
+        ),
+        Port::new("status", Status::schema(&stream)),
+        if draft.twin.is_none() { results.kept() } else { results },
+    ];
+    let member = Member::new(&settings, ports);
     Some(vec![Member { unawaited: stream.live.then_some("verdicts"), ..member.based_on(stream.basis()) }])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let Stream { horizon, live, .. } = opening.about("marked")?;
+    let Stream { horizon, live, step, every, .. } = opening.about("marked")?;
     Ok(Operator::stage(Evaluator {
         marked: opening.input("marked")?,
         verdicts: opening.input("verdicts")?,
         horizon,
         live,
+        pace: (step, every),
+        wanted: [PREDICTIONS, STATUS, RESULTS].map(|outlet| opening.is_wanted(outlet)),
     }))
 }
 
@@ -42,6 +57,10 @@ struct Evaluator {
     verdicts: usize,
     horizon: Span,
     live: bool,
+    /// The step, and the time between two rounds.
+    pace: (Span, Span),
+    /// By outlet.
+    wanted: [bool; 3],
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -51,6 +70,9 @@ struct State {
     answers: BTreeMap<Key, Option<bool>>,
     is_at_mark: bool,
     score: Confusion,
+    health: BTreeMap<Key, Health>,
+    /// When the last round was cut for each key.
+    cuts: BTreeMap<Key, Time>,
 }
 
 impl Stage for Evaluator {
@@ -70,6 +92,7 @@ impl Stage for Evaluator {
         }
         let Some(example) = Example::read(&record) else {
             state.is_at_mark = true;
+            state.cuts.insert(record.key, record.time);
             return Ok(());
         };
         let predictor = state.predictors.get(&record.key).or_else(|| state.predictors.get(SHARED));
@@ -78,9 +101,19 @@ impl Stage for Evaluator {
         if let Some((served, label)) = served.as_ref().zip(example.label).filter(|_| self.horizon == Span::ZERO) {
             state.score.add(served.predicted, label);
         }
-        let prediction =
-            Prediction { served, label: example.label, minute_of_week: example.minute_of_week, horizon: self.horizon };
-        out.send(0, prediction.record(record.key, record.time));
+        let (key, time, label) = (record.key, record.time, example.label.filter(|_| self.horizon == Span::ZERO));
+        if let Some(served) = served.clone().filter(|_| self.wanted[PREDICTIONS]) {
+            out.send(PREDICTIONS, Record::new(key.clone(), time, prediction_values(served, label)));
+        }
+        if self.wanted[STATUS] {
+            let cut = state.cuts.get(&key).or(state.cuts.get(SHARED)).map_or(Span::ZERO, |cut| time - *cut);
+            let status = state_of(&mut state.health, &key).status(served.as_ref(), label, cut, self.pace);
+            out.send(STATUS, status.record(key.clone(), time));
+        }
+        if self.wanted[RESULTS] {
+            let (label, minute_of_week, horizon) = (example.label, example.minute_of_week, self.horizon);
+            out.send(RESULTS, Prediction { served, label, minute_of_week, horizon }.record(key, time));
+        }
         Ok(())
     }
 
@@ -116,9 +149,18 @@ mod tests {
             (1, message(&"a".into(), minute(1), &Some(predictor(1))).unwrap()),
         ];
         let inputs = before.into_iter().map(|row| (0, row)).chain(cut).chain(after.into_iter().map(|row| (0, row)));
-        let predictions =
-            conform(&Evaluator { marked: 0, verdicts: 1, horizon: Span::ZERO, live: false }, inputs.collect())
-                .remove(0);
+        let predictions = conform(
+            &Evaluator {
+                marked: 0,
+                verdicts: 1,
+                horizon: Span::ZERO,
+                live: false,
+                pace: (Span(1), Span(1)),
+                wanted: [true; 3],
+            },
+            inputs.collect(),
+        )
+        .remove(RESULTS);
         predictions.iter().map(|record| Some(Prediction::read(record).unwrap().served?.predicted)).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flow::{Key, Record, Schema, Span, Time, Type, Value};
+use flow::{Column, Key, Record, Schema, Span, Time, Type, Value};
 
 use crate::Stream;
 
@@ -27,16 +27,16 @@ impl Example {
 
     pub(crate) fn record(self, key: Key, time: Time) -> Record {
         let minute = Value::Integer(self.minute_of_week.into());
-        Record {
+        Record::new(
             key,
             time,
-            values: vec![Value::Vector(self.features), self.label.into(), minute, Value::Flag(self.measured)],
-        }
+            vec![Value::Vector(self.features), self.label.into(), minute, Value::Flag(self.measured)],
+        )
     }
 
     /// Stands among the examples where a round was cut for this house, or for all if the key is empty.
     pub(crate) fn mark(key: Key, time: Time) -> Record {
-        Record { key, time, values: vec![Value::Null; 4] }
+        Record::new(key, time, vec![Value::Null; 4])
     }
 
     /// The example in a record, unless that is a mark.
@@ -91,7 +91,7 @@ impl Prediction {
             ]);
         }
         values.resize(7, Value::Null);
-        Record { key, time, values }
+        Record::new(key, time, values)
     }
 
     pub fn read(record: &Record) -> Option<Self> {
@@ -114,4 +114,27 @@ impl Prediction {
             horizon: Span(horizon.integer()?),
         })
     }
+}
+
+/// The columns of `predictions.parquet` after `house` and `time`.
+pub fn prediction_columns() -> Vec<Column> {
+    let columns = [
+        ("probability", Type::Number),
+        ("predicted", Type::Flag),
+        ("label", Type::Flag),
+        ("model", Type::Text),
+        ("round", Type::Integer),
+    ];
+    Schema::new(columns).columns
+}
+
+pub fn prediction_values(served: Served, label: Option<bool>) -> Vec<Value> {
+    let Served { probability, predicted, model, round } = served;
+    vec![
+        Value::Number(probability.into()),
+        Value::Flag(predicted),
+        label.into(),
+        Value::Text(model),
+        Value::Integer(round.into()),
+    ]
 }

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
-use flow::{Column, Error, Key, Operator, Output, Record, Span, Stage, Time, Type, Value};
+use flow::{Column, Error, Key, Operator, Output, Record, Span, Stage, Time, Type, Value, state_of};
 use serde::{Deserialize, Serialize};
 
-use crate::stream::{Stream, state_of};
+use crate::stream::Stream;
 
-pub const KIND: Kind = Kind { name: "filler", reads: &["rows"], feedback: &[], plan, open };
+pub const KIND: Kind = Kind::new::<Settings>("filler", plan, open).reads(&["rows"]);
 
-#[derive(Serialize, Deserialize)]
+/// Fills missing fields and short gaps from the past only, and marks what it filled. It never fills a label.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
     /// For how long after a house's last measured row its missing rows are made up.
@@ -108,7 +109,7 @@ impl Stage for Filler {
     fn record(&self, state: &mut State, _: usize, row: Record, out: &mut Output) -> Result<(), Error> {
         while let Some(time) = state.owed.filter(|owed| *owed < row.time) {
             for (key, house) in state.houses.iter_mut().filter(|(_, house)| house.owed() == Some(time)) {
-                self.fill(house, Record { key: key.clone(), time, values: vec![Value::Null; self.fields + 1] }, out);
+                self.fill(house, Record::new(key.clone(), time, vec![Value::Null; self.fields + 1]), out);
             }
             state.owed = state.houses.values().filter_map(House::owed).min();
         }

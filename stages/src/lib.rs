@@ -11,15 +11,17 @@ mod predictor;
 mod preprocessor;
 mod round;
 mod routine;
+mod status;
 mod stream;
 #[cfg(test)]
 mod testing;
 mod trainer;
 mod watch;
 
-pub use example::{Example, Prediction, Served};
+pub use example::{Example, Prediction, Served, prediction_columns, prediction_values};
 pub use predictor::{SavedModel, Serving};
 pub use round::Occasion;
+pub use status::Status;
 pub use stream::{FieldKind, MAX_FIELDS, Stream};
 
 /// Every kind but the gateway, whose kind is defined beside the sources that feed it.

@@ -12,7 +12,7 @@ use crate::routine::Routine;
 pub(crate) const SHARED: &str = "";
 
 pub(crate) fn message(key: &Key, time: Time, message: &impl Serialize) -> Result<Record, Error> {
-    Ok(Record { key: key.clone(), time, values: vec![Value::pack(message)?] })
+    Ok(Record::new(key.clone(), time, vec![Value::pack(message)?]))
 }
 
 /// A labelled row that stands for `weight` others.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub const MAX_FIELDS: usize = 1000;
 
 /// What a field measures, which decides how it is combined within a step and which features it gets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FieldKind {
     /// A quantity that people in the house can change. A step holds its mean.
@@ -20,26 +20,35 @@ pub enum FieldKind {
     Context,
     /// On or off. A step is on if it was on at any moment.
     Flag,
-    /// A total that only grows. A step holds its last value.
+    /// A total that only grows, but for resets. A step holds its increase.
     Counter,
+    /// A quantity per interval, such as the energy used. A step holds its sum.
+    Amount,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stream {
     pub step: Span,
     pub fields: Vec<(String, FieldKind)>,
+    /// Empty if the data has none.
     pub label: String,
-    /// Each house with the name of its time zone.
+    /// Each house that the plan knows, with the name of its time zone.
     pub houses: BTreeMap<Key, String>,
+    /// The time zone of any other.
+    pub zone: String,
     pub simulated: bool,
     /// Whether its times follow the clock, so that no stage may wait for a round.
     pub live: bool,
+    /// The files from which a live stream starts.
+    pub history: Option<std::path::PathBuf>,
     /// To be shown with any result on this data.
     pub credits: Vec<String>,
     /// The names of the features, once they have been made.
     pub features: Vec<String>,
     /// How far ahead of its row a prediction looks.
     pub horizon: Span,
+    /// The time between two rounds, once a batcher has set one.
+    pub every: Span,
     /// The kind and settings of each stage that shaped the stream, so that a saved model can do so again.
     pub recipe: Vec<(String, serde_json::Value)>,
 }
@@ -49,7 +58,7 @@ impl Stream {
     pub fn rows(&self) -> Schema {
         let holds = |kind| if kind == FieldKind::Flag { Type::Flag } else { Type::Number };
         let fields = self.fields.iter().map(|(name, kind)| (name, holds(*kind)));
-        Schema::new(fields.chain([(&self.label, Type::Flag)])).about(self)
+        Schema::new(fields.chain([(&self.label, Type::Flag)])).keyed("house").about(self)
     }
 
     /// The schema of a port whose records each hold one packed message.
@@ -60,7 +69,7 @@ impl Stream {
     /// What the meaning of its records depends on, which its houses and their topics are no part of.
     pub fn basis(&self) -> serde_json::Value {
         let mapping = self.recipe.first().map(|(_, gateway)| [&gateway["fields"], &gateway["label"]]);
-        serde_json::json!([self.step, mapping, self.features, self.horizon])
+        serde_json::json!([self.step, mapping, self.features, self.horizon, self.history])
     }
 
     /// The stream after a stage of this kind.
@@ -75,12 +84,4 @@ impl Stream {
             .map(|(house, zone)| Ok((house.clone(), TimeZone::get(zone).map_err(Error::failed)?)))
             .collect()
     }
-}
-
-/// The state of one key, made on first use. The key is cloned only then.
-pub(crate) fn state_of<'a, T: Default>(states: &'a mut BTreeMap<Key, T>, key: &Key) -> &'a mut T {
-    if !states.contains_key(key) {
-        states.insert(key.clone(), T::default());
-    }
-    states.get_mut(key).expect("it was just inserted")
 }

@@ -14,6 +14,9 @@ pub fn stream() -> Stream {
         fields: vec![("temperature".into(), FieldKind::Reading), ("door".into(), FieldKind::Flag)],
         label: "present".into(),
         houses: [("a".into(), "Europe/Lisbon".into()), ("b".into(), "UTC".into())].into(),
+        zone: "UTC".into(),
+        history: None,
+        every: Span::ZERO,
         simulated: true,
         live: false,
         credits: Vec::new(),
@@ -26,11 +29,7 @@ pub fn stream() -> Stream {
 /// A row of [`stream`].
 pub fn row(house: &str, at: i64, [temperature, door, label]: [Option<f64>; 3]) -> Record {
     let flag = |cell: Option<f64>| cell.map(|number| number != 0.0).into();
-    Record {
-        key: house.into(),
-        time: minute(at),
-        values: vec![temperature.map_or(Value::Null, Value::Number), flag(door), flag(label)],
-    }
+    Record::new(house.into(), minute(at), vec![temperature.map_or(Value::Null, Value::Number), flag(door), flag(label)])
 }
 
 /// An example of [`stream`].

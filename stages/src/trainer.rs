@@ -14,15 +14,19 @@ use toml::de::DeValue;
 use crate::Stream;
 use crate::round::{Answer, Entry, Job, message};
 
-pub const KIND: Kind = Kind { name: "trainer", reads: &["batches"], feedback: &[], plan, open };
+pub const KIND: Kind = Kind::new::<Table>("trainer", plan, open).reads(&["batches"]);
 
 const MAX_SEARCH: usize = 32;
 
-#[derive(Deserialize)]
+/// Trains each of its models in a process of its own. A table named after a model holds its settings, in which lists of
+/// values are searched in each contest, up to 32 combinations.
+#[derive(Deserialize, schemars::JsonSchema)]
 struct Table {
+    /// All seven by default.
     models: Option<Vec<String>>,
     /// A table of settings per model.
     #[serde(flatten)]
+    #[schemars(with = "BTreeMap<String, BTreeMap<String, serde_json::Value>>")]
     tuned: BTreeMap<String, IgnoredAny>,
 }
 

@@ -1,11 +1,14 @@
 //! An MQTT broker, and the way in.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use flow::Error;
-use rumqttc::{AsyncClient, EventLoop, MqttOptions, NetworkOptions, TlsConfiguration};
+use flow::plan::Fault;
+use percent_encoding::percent_decode_str;
+use rumqttc::{AsyncClient, ConnectionError, EventLoop, MqttOptions, NetworkOptions, TlsConfiguration};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Holds the broker's password, unless a file does.
@@ -51,11 +54,65 @@ impl fmt::Display for BrokerAddress {
     }
 }
 
-/// A broker and the way in. It holds the places of secrets, never the secrets.
+/// The keys by which a stage reaches a broker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Access {
+    /// `mqtt://[USER:PASSWORD@]HOST[:PORT]`, or `mqtts://` for TLS. A password in it is never stored.
+    pub broker: String,
+    /// The user, if the address has none. Its password comes from a file or from `MLFLOW_IOT_BROKER_PASSWORD`.
+    pub broker_user: Option<String>,
+    /// A file that holds the password.
+    pub broker_password_file: Option<PathBuf>,
+    /// The certificate authority to trust instead of the system's (PEM).
+    pub broker_ca: Option<PathBuf>,
+    /// A client certificate (PEM).
+    pub broker_cert: Option<PathBuf>,
+    /// Its key (PEM).
+    pub broker_key: Option<PathBuf>,
+}
+
+impl Access {
+    pub const KEYS: [&str; 6] =
+        ["broker", "broker_user", "broker_password_file", "broker_ca", "broker_cert", "broker_key"];
+
+    /// Its files are looked for from `folder` on.
+    pub fn broker(&self, folder: &Path) -> Result<Broker, Fault> {
+        let has_identity = self.broker_cert.is_some();
+        let is_whole = has_identity == self.broker_key.is_some() && (self.broker_ca.is_some() || !has_identity);
+        Fault::unless(is_whole, "broker_cert", "given together with `broker_key` and `broker_ca`")?;
+        let (scheme, rest) = self.broker.trim().split_once("://").unwrap_or(("", self.broker.trim()));
+        let (login, host) = rest.rsplit_once('@').map_or((None, rest), |(login, host)| (Some(login), host));
+        Fault::unless(!scheme.is_empty() || login.is_none(), "broker", "written with mqtt:// before a user")?;
+        let address = if scheme.is_empty() { host.parse() } else { format!("{scheme}://{host}").parse() };
+        let mut login = login.into_iter().flat_map(|login| login.splitn(2, ':'));
+        let mut next = || login.next().map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
+        let place = |path: &Option<PathBuf>| path.as_ref().map(|path| folder.join(path));
+        let broker = Broker {
+            address: address.map_err(|reason: String| Fault::at(&["broker"], reason))?,
+            user: next().or(self.broker_user.clone()),
+            password: next(),
+            password_file: place(&self.broker_password_file),
+            authority: place(&self.broker_ca),
+            identity: place(&self.broker_cert).zip(place(&self.broker_key)),
+        };
+        broker.options("check".into(), 0).map_err(|error| Fault::at(&["broker"], error))?;
+        Ok(broker)
+    }
+}
+
+/// Whether the broker has turned the user away, which trying again does not mend.
+pub(crate) fn is_refusal(error: &ConnectionError) -> bool {
+    use rumqttc::ConnectReturnCode::{BadUserNamePassword, NotAuthorized};
+    matches!(error, ConnectionError::ConnectionRefused(BadUserNamePassword | NotAuthorized))
+}
+
+/// A broker and the way in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Broker {
     pub address: BrokerAddress,
     pub user: Option<String>,
+    #[serde(skip)]
+    pub password: Option<String>,
     pub password_file: Option<PathBuf>,
     /// The authority to trust instead of the system's.
     pub authority: Option<PathBuf>,
@@ -67,7 +124,7 @@ impl Broker {
     /// With an `authority`, it speaks TLS.
     pub fn on_loopback(port: u16, authority: Option<PathBuf>) -> Self {
         let address = BrokerAddress { host: "127.0.0.1".into(), port, tls: authority.is_some() };
-        Self { address, user: None, password_file: None, authority, identity: None }
+        Self { address, user: None, password: None, password_file: None, authority, identity: None }
     }
 
     /// How the client of this name connects, to exchange packets of up to `largest` bytes.
@@ -80,7 +137,13 @@ impl Broker {
         if let Some(user) = &self.user {
             let from_file = self.password_file.as_ref().map(read).transpose()?;
             let from_file = from_file.map(|password| password.trim_ascii_end().to_vec());
-            match from_file.or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(String::into_bytes)) {
+            match self
+                .password
+                .clone()
+                .map(String::into_bytes)
+                .or(from_file)
+                .or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(String::into_bytes))
+            {
                 Some(password) => options.set_credentials(user, password),
                 None => options.set_username(user),
             };

@@ -3,5 +3,5 @@
 mod broker;
 mod subscription;
 
-pub use broker::{Broker, BrokerAddress, PASSWORD_VARIABLE, client, runtime};
+pub use broker::{Access, Broker, BrokerAddress, PASSWORD_VARIABLE, client, runtime};
 pub(crate) use subscription::Subscription;

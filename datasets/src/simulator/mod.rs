@@ -3,13 +3,15 @@
 mod household;
 mod room;
 
-use flow::{Error, Key, Output, Record, Seed, Source, Span, Time};
+use flow::{Error, Key, Output, Seed, Span, Time};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use stages::gateway::Sample;
 
-use crate::mapping::{Field, read_message};
+use crate::messages::Messages;
+use crate::{Readings, Shaping};
 use household::Household;
 use room::Room;
 
@@ -17,7 +19,7 @@ use room::Room;
 const FIRST_DAY: Time = Time(1_736_121_600_000_000);
 const MINUTES_PER_DAY: u32 = 1440;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Scenario {
     pub houses: u32,
@@ -53,19 +55,28 @@ pub(crate) struct Simulator {
     household: Household,
     days: u32,
     seed: Seed,
-    fields: Vec<Field>,
+    messages: Messages,
     position: Position,
     /// The day's messages, and the room at its end.
     today: Option<(Vec<(Time, Json)>, Room)>,
 }
 
 impl Simulator {
-    pub fn new(house: Key, number: u32, scenario: Scenario, seed: Seed, fields: Vec<Field>) -> Self {
+    pub fn new(house: Key, number: u32, scenario: Scenario, seed: Seed, shaping: Shaping) -> Self {
         let household = Household::new(number, seed.named(house.as_str()));
-        Self { house, household, days: scenario.days, seed, fields, position: Position::default(), today: None }
+        Self {
+            house,
+            household,
+            days: scenario.days,
+            seed,
+            messages: Messages::new(shaping),
+            position: Position::default(),
+            today: None,
+        }
     }
 
-    fn next(&mut self) -> Option<&(Time, Json)> {
+    /// Goes on to a day that has a message left.
+    fn live_on(&mut self) {
         while self.position.day < self.days {
             let Position { day, room, sent } = &self.position;
             let (messages, evening) = self.today.get_or_insert_with(|| {
@@ -77,7 +88,6 @@ impl Simulator {
             }
             (self.position, self.today) = (Position { day: day + 1, room: evening.clone(), sent: 0 }, None);
         }
-        self.today.as_ref()?.0.get(self.position.sent)
     }
 }
 
@@ -85,18 +95,15 @@ fn time_of(day: u32, minute: u32) -> Time {
     FIRST_DAY + Span::minutes(i64::from(day * MINUTES_PER_DAY + minute))
 }
 
-impl Source for Simulator {
-    fn next_time(&mut self, _: &mut Output) -> Result<Time, Error> {
-        Ok(self.next().map_or(Time::END, |(time, _)| *time))
-    }
-
-    fn send_next(&mut self, out: &mut Output) -> Result<(), Error> {
-        if let Some((time, message)) = self.today.as_ref().and_then(|(messages, _)| messages.get(self.position.sent)) {
-            let values = read_message(message, &self.fields).map_err(Error::Failed)?;
-            out.send(0, Record { key: self.house.clone(), time: *time, values });
-            self.position.sent += 1;
-        }
-        Ok(())
+impl Readings for Simulator {
+    fn next(&mut self, samples: &mut Vec<Sample>, _: &mut Output) -> Result<Option<(Key, Time)>, Error> {
+        self.live_on();
+        let Some((time, message)) = self.today.as_ref().and_then(|(sent, _)| sent.get(self.position.sent)) else {
+            return Ok(None);
+        };
+        self.position.sent += 1;
+        self.messages.read(message, samples).map_err(Error::Failed)?;
+        Ok(Some((self.house.clone(), *time)))
     }
 
     fn progress(&self) -> f64 {
@@ -120,33 +127,34 @@ mod tests {
     use super::*;
     use crate::Dataset;
 
-    fn readings(number: u32, seed: u64, restart_every: usize) -> Vec<Record> {
-        let fields = || vec![Dataset::simulated().fields().remove(0), Dataset::simulated().label()];
-        let open = || Simulator::new("a".into(), number, Scenario::default(), Seed(seed), fields());
-        let (mut source, mut out) = (open(), Output::default());
-        while source.next_time(&mut out).unwrap() != Time::END {
-            source.send_next(&mut out).unwrap();
-            if out.records.len() % restart_every == 0 {
+    fn readings(number: u32, seed: u64, restart_every: usize) -> Vec<(Time, Vec<Sample>)> {
+        let open =
+            || Simulator::new("a".into(), number, Scenario::default(), Seed(seed), Dataset::simulated().shaping());
+        let (mut source, mut readings, mut samples) = (open(), Vec::new(), Vec::new());
+        while let Some((_, time)) = source.next(&mut samples, &mut Output::default()).unwrap() {
+            readings.push((time, std::mem::take(&mut samples)));
+            if readings.len() % restart_every == 0 {
                 let position = source.position().unwrap();
                 source = open();
                 source.seek(&position).unwrap();
             }
         }
-        out.records.into_iter().map(|(_, record)| record).collect()
+        readings
     }
 
     #[test]
     fn the_seed_alone_decides_the_messages() {
         let straight = readings(1, 7, usize::MAX);
-        assert!(straight.is_sorted_by_key(|record| record.time));
+        assert!(straight.is_sorted_by_key(|(time, _)| *time));
         assert_eq!(straight, readings(1, 7, 500));
         assert_ne!(straight, readings(1, 8, usize::MAX));
     }
 
     #[test]
     fn nobody_moves_during_the_holiday() {
-        let moved = |record: &Record| record.values[1].flag() == Some(true);
-        let day = |record: Record| (record.time - FIRST_DAY).per(Span::days(1)) as u32;
+        let moved =
+            |(_, samples): &(_, Vec<Sample>)| samples.iter().any(|sample| (sample.field, sample.value) == (9, 1.0));
+        let day = |(time, _): (Time, _)| (time - FIRST_DAY).per(Span::days(1)) as u32;
         let mut days: Vec<_> = readings(0, 7, usize::MAX).into_iter().filter(moved).map(day).collect();
         days.dedup();
         assert_eq!(days, (0..28).filter(|day| !household::HOLIDAY.contains(day)).collect::<Vec<_>>());

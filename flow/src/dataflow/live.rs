@@ -3,7 +3,7 @@
 
 use super::Dataflow;
 use crate::stage::Running;
-use crate::{Listener, Record, Time};
+use crate::{Error, Listener, Record, Time};
 
 impl Dataflow {
     pub fn listener(&mut self, node: usize) -> Option<&mut (dyn Listener + 'static)> {
@@ -12,14 +12,24 @@ impl Dataflow {
     }
 
     /// What has reached a live node and is not among the records that are `journalled` already, with the time `now`.
-    pub fn arrivals(&mut self, node: usize, journalled: u64, now: Time) -> Vec<Record> {
+    pub fn arrivals(&mut self, node: usize, journalled: u64, now: Time) -> Result<Vec<Record>, Error> {
         if let Some(listener) = self.listener(node) {
-            return listener.poll(now);
+            let mut records = listener.poll(now)?;
+            records.iter_mut().for_each(|record| record.stamp = self.stamps.stamp(now, node));
+            return Ok(records);
         }
         let inbox = self.inbox(node, 0);
         let known = journalled.saturating_sub(inbox.taken) as usize;
-        inbox.taken += inbox.queue.len() as u64;
-        inbox.queue.drain(..).skip(known).map(|record| Record { time: now, ..record }).collect()
+        Ok(std::iter::from_fn(|| inbox.take()).skip(known).map(|record| Record { time: now, ..record }).collect())
+    }
+
+    /// Whether nothing more will reach a live node.
+    pub fn is_exhausted(&self, node: usize) -> bool {
+        let node = &self.nodes[self.position(node)];
+        match &node.running {
+            Running::Journal(Some(listener)) => listener.has_ended(),
+            _ => node.inboxes.iter().all(|inbox| inbox.earliest() == Time::END),
+        }
     }
 
     /// How many records of its journal a live node has sent.
@@ -33,7 +43,10 @@ impl Dataflow {
 
     /// Sends the next records of a live node's journal, and promises that none before `watermark` follows.
     pub fn relay(&mut self, node: usize, records: impl IntoIterator<Item = Record>, watermark: Time) {
-        records.into_iter().for_each(|record| self.scratch.send(0, record));
+        for record in records {
+            self.stamps.witness(record.stamp);
+            self.scratch.send(0, record);
+        }
         let at = self.position(node);
         self.route(at);
         self.promise(at, watermark);

@@ -1,56 +1,27 @@
 //! Drives a group of nodes that hand records to each other in memory: one process's share of a plan.
 
+mod desk;
+mod digest;
+mod inbox;
 mod live;
+mod loops;
 mod snapshot;
-
-use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::desk::Answer;
+pub(crate) use self::desk::Desk;
+use self::digest::Digest;
+pub use self::inbox::Inbox;
+pub(crate) use self::loops::Delay;
 pub use self::snapshot::{Heritage, Snapshot};
 use crate::plan::{OutletId, Plan, Registry};
-use crate::stage::{Machine, Running};
-use crate::{Effect, Error, Output, Record, Time};
+use crate::stage::Running;
+use crate::stamp::Clock;
+use crate::{Effect, Error, Output, Record, Stamp, Time};
 
 /// A node pauses while this many of its records wait in one place.
 const BACKLOG: usize = 1024;
-
-/// The records that wait at one input of a node.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Inbox {
-    queue: VecDeque<Record>,
-    /// Nothing earlier follows the queue.
-    watermark: Time,
-    /// How many records the node has taken.
-    taken: u64,
-    /// How many of those and of the queue came from an earlier plan.
-    inherited: u64,
-}
-
-impl Inbox {
-    pub fn extend(&mut self, records: impl IntoIterator<Item = Record>) {
-        self.queue.extend(records);
-        self.promise(self.queue.back().map_or(Time::START, |last| last.time));
-    }
-
-    pub fn promise(&mut self, watermark: Time) {
-        self.watermark = self.watermark.max(watermark);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
-    }
-
-    /// How many records have arrived so far.
-    pub fn arrived(&self) -> u64 {
-        self.taken + self.queue.len() as u64 - self.inherited
-    }
-
-    /// The earliest time that the next record can have.
-    fn earliest(&self) -> Time {
-        self.queue.front().map_or(self.watermark, |next| next.time)
-    }
-}
 
 /// The records that wait to leave the group through one outlet.
 #[derive(Debug)]
@@ -73,6 +44,8 @@ pub struct Standing {
     pub read: Option<f64>,
     pub ended: bool,
     pub figures: serde_json::Value,
+    /// For a sink, a hash of all that it has taken.
+    pub digest: Option<String>,
 }
 
 /// Where one outlet's records go.
@@ -90,9 +63,41 @@ struct Node {
     inboxes: Vec<Inbox>,
     /// Inputs from this index on are feedback, which holds back neither watermarks nor the end.
     forward: usize,
+    /// Forward inputs from this index on close a loop.
+    outside: usize,
+    /// Whether two of its inputs have a common origin, so that holding up one may starve the other.
+    rejoins: bool,
     routes: Vec<Route>,
     sent: Vec<u64>,
     watermark: Time,
+    /// That of the last record which it took or stamped.
+    stamp: Stamp,
+    digest: Digest,
+}
+
+impl Node {
+    fn take(&mut self, input: usize) -> Option<Record> {
+        let record = self.inboxes[input].take()?;
+        self.stamp = record.stamp;
+        if self.sent.is_empty() {
+            self.digest.add(&record);
+        }
+        Some(record)
+    }
+
+    /// The input whose record is next: the one asked for, or else the earliest, with ties going to the first.
+    /// If that input is empty, the stage waits, since its next record may still come before the others'.
+    fn next_input(&self) -> Option<usize> {
+        let Running::Stage(machine) = &self.running else { return None };
+        machine.wants().or_else(|| (0..self.forward).min_by_key(|&input| self.inboxes[input].earliest()))
+    }
+
+    /// Whether the writer of this input must pause.
+    fn holds_up(&self, input: usize) -> bool {
+        let merges = || matches!(&self.running, Running::Stage(machine) if machine.wants().is_none());
+        let starves = || merges() && self.next_input().is_some_and(|next| self.inboxes[next].queue.is_empty());
+        input < self.forward && self.inboxes[input].is_full() && !(self.rejoins && starves())
+    }
 }
 
 pub struct Dataflow {
@@ -102,6 +107,10 @@ pub struct Dataflow {
     pub effects: Vec<(usize, Effect)>,
     /// Sources hold back records later than this.
     pub until: Time,
+    /// The date and time, for stamps and deadlines.
+    pub clock: Time,
+    stamps: Clock,
+    is_endless: bool,
     scratch: Output,
 }
 
@@ -117,20 +126,38 @@ impl Dataflow {
                 let inboxes = plan.readers(outlet).filter_map(inside).collect();
                 Route { inboxes, exit: exits.iter().position(|exit| *exit == outlet) }
             };
-            let empty = Inbox { queue: VecDeque::new(), watermark: Time::START, taken: 0, inherited: 0 };
+            let running = registry.open(plan, id)?.0;
+            let empty = Inbox::new(if matches!(running, Running::Service(_)) { desk::ROOM } else { BACKLOG });
+            let forward = || planned.inputs.iter().filter(|input| !input.feedback);
+            let origins = || forward().map(|input| plan.leading_to(&[input.from]));
             nodes.push(Node {
                 id,
                 name: planned.name.clone(),
-                running: registry.open(plan, id)?.0,
+                running,
                 inboxes: vec![empty; planned.inputs.len()],
-                forward: planned.inputs.iter().filter(|input| !input.feedback).count(),
+                forward: forward().count(),
+                outside: forward().filter(|input| plan.nodes[input.from.node].kind != crate::wiring::DELAY).count(),
+                rejoins: forward().count() > 1
+                    && origins().map(|nodes| nodes.len()).sum::<usize>()
+                        > plan.leading_to(&forward().map(|input| input.from).collect::<Vec<_>>()).len(),
+                stamp: Stamp::default(),
+                digest: Digest::default(),
                 routes: (0..planned.outlets.len()).map(route).collect(),
                 sent: vec![0; planned.outlets.len()],
                 watermark: Time::START,
             });
         }
         let exits = exits.iter().map(|&outlet| Exit { outlet, records: Vec::new(), full: false }).collect();
-        Ok(Self { nodes, exits, effects: Vec::new(), until: Time::END, scratch: Output::default() })
+        Ok(Self {
+            nodes,
+            exits,
+            effects: Vec::new(),
+            until: Time::END,
+            clock: Time(0),
+            stamps: Clock::default(),
+            is_endless: plan.is_live(),
+            scratch: Output::default(),
+        })
     }
 
     /// Runs all that leads to `outlets` in this thread, and hands over their records and all effects as they come.
@@ -140,11 +167,13 @@ impl Dataflow {
         outlets: &[OutletId],
         mut take: impl FnMut(Vec<Record>, Vec<Effect>) -> Result<(), E>,
     ) -> Result<(), E> {
-        if plan.is_live() {
+        let group = plan.leading_to(outlets);
+        if group.iter().any(|node| plan.nodes[*node].live) {
             return Err(Error::failed("this pipeline is live, so its data has no end; name a file with --data").into());
         }
-        let mut dataflow = Self::open(plan, registry, &plan.leading_to(outlets), outlets)?;
-        while dataflow.step(|| true)? {
+        let mut dataflow = Self::open(plan, registry, &group, outlets)?;
+        let mut services = dataflow.start_services()?;
+        while dataflow.step(|| true)? | dataflow.call_services(&mut services)? {
             let records = dataflow.exits.iter_mut().flat_map(|exit| exit.records.drain(..)).collect();
             take(records, dataflow.effects.drain(..).map(|(_, effect)| effect).collect())?;
         }
@@ -195,13 +224,8 @@ impl Dataflow {
 
     fn turn(&mut self, at: usize, more: &mut impl FnMut() -> bool) -> Result<bool, Error> {
         if self.nodes[at].watermark == Time::END {
-            // Feedback about the last rounds comes too late to matter.
-            let late = |inbox: &mut Inbox| {
-                let count = inbox.queue.drain(..).count();
-                inbox.taken += count as u64;
-                count
-            };
-            return Ok(self.nodes[at].inboxes.iter_mut().map(late).sum::<usize>() > 0);
+            // Feedback comes too late to matter.
+            return Ok(self.nodes[at].inboxes.iter_mut().fold(false, |any, inbox| inbox.discard() | any));
         }
         let mut fired = 0;
         while fired < BACKLOG && !self.is_blocked(at) && self.fire(at)? {
@@ -215,52 +239,55 @@ impl Dataflow {
     }
 
     fn is_blocked(&self, at: usize) -> bool {
-        let backed_up = |&(node, input): &(usize, usize)| {
-            input < self.nodes[node].forward && self.nodes[node].inboxes[input].queue.len() >= BACKLOG
-        };
+        let backed_up = |&(node, input): &(usize, usize)| self.nodes[node].holds_up(input);
         let full = |route: &Route| route.exit.is_some_and(|exit| self.exits[exit].full);
         self.nodes[at].routes.iter().any(|route| full(route) || route.inboxes.iter().any(backed_up))
     }
 
     /// Lets the node handle one record, if one is due.
     fn fire(&mut self, at: usize) -> Result<bool, Error> {
-        let Node { running, inboxes, forward, .. } = &mut self.nodes[at];
-        match running {
+        let node = &mut self.nodes[at];
+        let input = match &mut node.running {
             Running::Source(source) => {
                 let next = source.next_time(&mut self.scratch)?;
                 if next == Time::END || next > self.until {
                     return Ok(false);
                 }
-                source.send_next(&mut self.scratch)?;
+                return source.send_next(&mut self.scratch).map(|()| true);
             }
-            Running::Stage(machine) => {
-                let Some(input) = next_input(machine.as_ref(), &inboxes[..*forward]) else { return Ok(false) };
-                let Some(record) = inboxes[input].queue.pop_front() else { return Ok(false) };
-                inboxes[input].taken += 1;
-                machine.record(input, record, &mut self.scratch)?;
-            }
-            Running::Journal(_) => return Ok(false),
+            Running::Stage(_) => node.next_input().filter(|input| self.is_endless || !node.awaits_outside(*input)),
+            Running::Delay(_) => Some(0),
+            Running::Journal(_) | Running::Service(_) => None,
+        };
+        let Some((input, record)) = input.and_then(|input| Some((input, node.take(input)?))) else { return Ok(false) };
+        self.stamps.witness(record.stamp);
+        match &mut node.running {
+            Running::Stage(machine) => machine.record(input, record, &mut self.scratch)?,
+            Running::Delay(delay) => self.scratch.send(0, delay.apply(record)),
+            _ => {}
         }
         Ok(true)
     }
 
     /// Moves the node's watermark on, and returns whether that changed anything.
     fn advance(&mut self, at: usize) -> Result<bool, Error> {
-        let Node { running, inboxes, forward, .. } = &mut self.nodes[at];
+        let earliest = self.nodes[at].earliest();
+        let Node { running, forward, .. } = &mut self.nodes[at];
         let promised = match running {
             Running::Source(source) => match source.next_time(&mut self.scratch)? {
                 Time::END => Time::END,
                 next => next.min(self.until),
             },
             Running::Stage(machine) => {
-                let earliest = inboxes[..*forward].iter().map(Inbox::earliest).min().unwrap_or(Time::END);
                 let awaits_feedback = machine.wants().is_some_and(|input| input >= *forward);
                 if awaits_feedback || earliest == Time::START {
                     return Ok(false);
                 }
                 machine.watermark(earliest, &mut self.scratch)?
             }
-            Running::Journal(_) => return Ok(false),
+            Running::Service(desk) if earliest < Time::END || desk.is_closed() => earliest,
+            Running::Delay(_) => self.loop_watermark(at),
+            Running::Journal(_) | Running::Service(_) => return Ok(false),
         };
         let sent = self.route(at);
         Ok(self.promise(at, promised) || sent)
@@ -284,8 +311,13 @@ impl Dataflow {
         let any = !(self.scratch.records.is_empty() && self.scratch.effects.is_empty());
         let (id, routes) = (self.nodes[at].id, std::mem::take(&mut self.nodes[at].routes));
         self.effects.extend(self.scratch.effects.drain(..).map(|effect| (id, effect)));
-        for (outlet, record) in self.scratch.records.drain(..) {
-            self.nodes[at].sent[outlet] += 1;
+        for (outlet, mut record) in self.scratch.records.drain(..) {
+            let node = &mut self.nodes[at];
+            if matches!(node.running, Running::Source(_)) {
+                node.stamp = self.stamps.stamp(self.clock, id);
+            }
+            record.stamp = if record.stamp.nanos == 0 { node.stamp } else { record.stamp }.sent_at(self.clock);
+            node.sent[outlet] += 1;
             let Route { inboxes, exit } = &routes[outlet];
             let mut copies = std::iter::repeat_n(record, inboxes.len() + usize::from(exit.is_some()));
             for &(node, input) in inboxes {
@@ -311,8 +343,10 @@ impl Dataflow {
     pub fn standings(&self) -> Vec<Standing> {
         let standing = |node: &Node| {
             let (read, figures) = match &node.running {
-                Running::Source(source) => (Some(source.progress()), serde_json::Value::Null),
+                Running::Source(source) => (Some(source.progress()), source.figures()),
                 Running::Stage(machine) => (None, machine.figures()),
+                Running::Service(desk) => (None, desk.figures()),
+                Running::Delay(_) => (None, serde_json::Value::Null),
                 Running::Journal(listener) => {
                     (None, serde_json::json!({ "connected": listener.as_ref().map(|own| own.is_connected()) }))
                 }
@@ -325,14 +359,9 @@ impl Dataflow {
                 read,
                 ended: node.watermark == Time::END,
                 figures,
+                digest: node.sent.is_empty().then(|| node.digest.to_string()),
             }
         };
         self.nodes.iter().map(standing).collect()
     }
-}
-
-/// The input whose record is next: the one asked for, or else the earliest, with ties going to the first.
-/// If that input is empty, the stage waits, since its next record may still come before the others'.
-fn next_input(machine: &dyn Machine, inboxes: &[Inbox]) -> Option<usize> {
-    machine.wants().or_else(|| (0..inboxes.len()).min_by_key(|&input| inboxes[input].earliest()))
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dataflow, Inbox, Node};
-use crate::plan::Plan;
+use super::desk::Ledger;
+use super::{Dataflow, Digest, Inbox, Node};
+use crate::plan::{Outlet, Plan};
 use crate::stage::Running;
-use crate::{Error, Time};
+use crate::{Error, Stamp, Time};
 
 /// All that a node needs to go on after a restart.
 #[derive(Serialize, Deserialize)]
@@ -17,6 +18,8 @@ pub struct Snapshot {
     inboxes: Vec<Inbox>,
     sent: Vec<u64>,
     watermark: Time,
+    stamp: Stamp,
+    digest: Digest,
 }
 
 /// What a node of an edited plan inherits.
@@ -34,9 +37,11 @@ impl Dataflow {
             let state = match &node.running {
                 Running::Source(source) => source.position()?,
                 Running::Stage(machine) => machine.save()?,
-                Running::Journal(_) => Vec::new(),
+                Running::Service(desk) => postcard::to_stdvec(&desk.ledger)?,
+                Running::Journal(_) | Running::Delay(_) => Vec::new(),
             };
-            Ok(Snapshot { state, inboxes: node.inboxes.clone(), sent: node.sent.clone(), watermark: node.watermark })
+            let (inboxes, sent, digest) = (node.inboxes.clone(), node.sent.clone(), node.digest.clone());
+            Ok(Snapshot { state, inboxes, sent, watermark: node.watermark, stamp: node.stamp, digest })
         };
         self.nodes.iter().map(snapshot).collect()
     }
@@ -48,13 +53,17 @@ impl Dataflow {
         if snapshots.len() != self.nodes.len() || !self.nodes.iter().zip(&snapshots).all(fits) {
             return Err(Error::damaged("it belongs to another plan"));
         }
-        for (node, Snapshot { state, inboxes, sent, watermark }) in self.nodes.iter_mut().zip(snapshots) {
+        for (node, Snapshot { state, inboxes, sent, watermark, stamp, digest }) in self.nodes.iter_mut().zip(snapshots)
+        {
             match &mut node.running {
                 Running::Source(source) => source.seek(&state)?,
                 Running::Stage(machine) => machine.restore(&state)?,
-                Running::Journal(_) => {}
+                Running::Service(desk) => desk.ledger = postcard::from_bytes(&state)?,
+                Running::Journal(_) | Running::Delay(_) => {}
             }
-            (node.inboxes, node.sent, node.watermark) = (inboxes, sent, watermark);
+            self.stamps.witness(stamp);
+            (node.inboxes, node.sent, node.watermark, node.stamp, node.digest) =
+                (inboxes, sent, watermark, stamp, digest);
         }
         Ok(())
     }
@@ -65,23 +74,42 @@ impl Dataflow {
         for node in &mut self.nodes {
             let Some(Heritage { forebear: (forebear, snapshot), shelved }) = heritages.get(&node.id) else { continue };
             let (planned, before) = (&new.nodes[node.id], &old.nodes[*forebear]);
-            let Running::Stage(machine) = &mut node.running else {
-                node.watermark = snapshot.watermark;
-                continue;
-            };
             let is_kept = before.basis == planned.basis;
-            is_kept
-                .then_some(*snapshot)
-                .or(shelved.as_ref())
-                .map(|applying| machine.restore(&applying.state))
-                .transpose()?;
-            machine.carry(&snapshot.state)?;
-            // Only a verdict or advice can still be waiting, for a later row, and each comes from one port.
-            for (inbox, input) in node.inboxes.iter_mut().zip(&planned.inputs).filter(|_| is_kept) {
-                let port = &new.outlet(input.from).port;
-                if let Some(at) = before.inputs.iter().position(|other| old.outlet(other.from).port == *port) {
-                    inbox.extend(snapshot.inboxes[at].queue.clone());
-                    inbox.inherited = inbox.queue.len() as u64;
+            (node.stamp, node.digest) = (snapshot.stamp, snapshot.digest.clone());
+            match &mut node.running {
+                Running::Stage(machine) => {
+                    let applying = is_kept.then_some(*snapshot).or(shelved.as_ref());
+                    applying.map(|applying| machine.restore(&applying.state)).transpose()?;
+                    machine.carry(&snapshot.state)?;
+                }
+                Running::Source(source) if is_kept => source.seek(&snapshot.state)?,
+                Running::Service(desk) => {
+                    let Ledger { handled, position, .. } = postcard::from_bytes(&snapshot.state)?;
+                    (desk.ledger.handled, desk.ledger.position) = (handled, if is_kept { position } else { "".into() });
+                }
+                Running::Journal(_) => node.watermark = snapshot.watermark,
+                Running::Source(_) | Running::Delay(_) => {}
+            }
+            // What still waits is a verdict for a later row, a record in a loop, or one for a sink that is down.
+            let is_owed = matches!(node.running, Running::Service(_));
+            let mut free: Vec<_> = node.inboxes.iter_mut().zip(&planned.inputs).collect();
+            for (waiting, input) in snapshot.inboxes.iter().zip(&before.inputs) {
+                let was = old.outlet(input.from);
+                let is_alike = |outlet: &Outlet| outlet.port == was.port && outlet.schema.columns == was.schema.columns;
+                match free.iter().position(|(_, input)| is_alike(new.outlet(input.from))).map(|at| free.remove(at)) {
+                    Some((inbox, _)) if is_kept || is_owed => {
+                        inbox.extend(waiting.queue.iter().cloned());
+                        inbox.inherited = inbox.queue.len() as u64;
+                    }
+                    None if is_owed && !waiting.queue.is_empty() => {
+                        return Err(Error::failed(format!(
+                            "{} records still wait for `{}`, and the edit changes their fields; \
+                             let the pipeline deliver them with its old fields first",
+                            waiting.queue.len(),
+                            planned.stage
+                        )));
+                    }
+                    _ => {}
                 }
             }
         }

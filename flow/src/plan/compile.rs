@@ -1,20 +1,22 @@
 //! From the text of a pipeline to its plan, or to all that is wrong with it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
 
+use super::composite::{Expansion, Table, check_name};
 use super::problem::suggest;
-use super::{Draft, Feed, Input, Kind, Member, Node, Outlet, OutletId, Plan, Port, Problems, Registry, Spot, Tracking};
-use crate::Schema;
+use super::variables::{Item, Scope, Variables, entries};
+use super::wires::{WIRING_KEYS, Wire, Wiring};
+use super::{ANY, Draft, Kind, Local, Member, Node, Plan, Port, Problems, REPLAY, Registry, Spot, Tracking, secrets};
 
 /// What a pipeline's meaning depends on besides its text.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Surroundings {
     /// The file's name, for messages.
     pub file: String,
@@ -24,48 +26,72 @@ pub struct Surroundings {
     pub data: Option<PathBuf>,
     /// Whether the plan is only to be looked at, so that a public data set need not be at hand.
     pub dry: bool,
+    /// Whether the plan is to be run, and so needs a label.
+    pub runs: bool,
+    /// Keys and variables from the command line, each with its value.
+    pub settings: Vec<(String, String)>,
+    /// Folders of composites, besides those that the pipeline names.
+    pub libraries: Vec<PathBuf>,
+    /// The folder and the plan of a run whose recordings replace their stages.
+    pub recorded: Option<(PathBuf, Plan)>,
+    /// Looks into the environment.
+    pub variable: fn(&str) -> Option<String>,
+    /// Reads a composite's file.
+    pub read: fn(&Path) -> io::Result<String>,
 }
 
-#[derive(Deserialize)]
+impl Default for Surroundings {
+    fn default() -> Self {
+        Self {
+            file: "the pipeline".into(),
+            folder: PathBuf::new(),
+            data: None,
+            dry: false,
+            runs: false,
+            settings: Vec::new(),
+            libraries: Vec::new(),
+            recorded: None,
+            variable: |_| None,
+            read: |_| Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+}
+
+/// A pipeline of mlflow-iot.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Top {
+pub struct Top {
+    /// All random numbers follow from it.
     #[serde(default = "usual_seed")]
     seed: u64,
+    /// In a live run, the most that is kept of each result, recording and file of rejects. 500 by default.
     retention_mb: Option<NonZeroU32>,
+    /// Copies the run to an MLflow server.
     #[serde(default)]
     mlflow: Tracking,
-    #[serde(rename = "stages")]
-    _stages: BTreeMap<String, IgnoredAny>,
+    /// Folders of composites.
+    #[serde(default)]
+    libraries: Vec<PathBuf>,
+    /// A table for each stage.
+    #[schemars(with = "BTreeMap<String, Wiring>")]
+    stages: BTreeMap<String, IgnoredAny>,
 }
 
 fn usual_seed() -> u64 {
     42
 }
 
-/// The keys that every stage has.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Wiring {
-    kind: Option<String>,
-    inputs: Vec<String>,
-    feedback: Vec<String>,
-    process: Option<String>,
+const USUAL_RETENTION_MB: u32 = 500;
+
+pub(super) struct Declared<'a> {
+    pub name: &'a str,
+    pub table: &'a Item,
+    pub wiring: Wiring,
+    pub kind: Option<Kind>,
+    pub progress: Progress,
 }
 
-const WIRING_KEYS: [&str; 4] = ["kind", "inputs", "feedback", "process"];
-
-struct Declared<'a, 'i> {
-    name: &'a str,
-    table: &'a Spanned<DeValue<'i>>,
-    wiring: Wiring,
-    kind: Option<Kind>,
-    progress: Progress,
-}
-
-/// A message and a hint.
-type Complaint = (String, String);
-
-enum Progress {
+pub(super) enum Progress {
     Waiting,
     Planning,
     Failed,
@@ -73,298 +99,222 @@ enum Progress {
     Planned(Vec<(usize, Vec<Port>)>),
 }
 
-struct Compiler<'a, 'i> {
+pub(super) struct Compiler<'a> {
     surroundings: &'a Surroundings,
-    stages: Vec<Declared<'a, 'i>>,
+    pub stages: Vec<Declared<'a>>,
+    /// Each composite's outputs.
+    pub outputs: BTreeMap<String, Vec<String>>,
     /// The stages being planned, each an input of the one before.
-    trail: Vec<&'a str>,
-    nodes: Vec<Node>,
-    problems: Problems,
+    pub trail: Vec<&'a str>,
+    pub nodes: Vec<Node>,
+    pub problems: Problems,
+    notes: Vec<String>,
 }
 
-const USUAL_RETENTION_MB: u32 = 500;
-const MAX_STAGES: usize = 1000;
+/// A pipeline with its variables filled in and its composites expanded.
+struct Expanded {
+    top: Option<Top>,
+    tables: Vec<Table>,
+    outputs: BTreeMap<String, Vec<String>>,
+}
 
-pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> Result<Plan, Problems> {
-    let mut problems = Problems::new(&surroundings.file, text);
-    let (document, errors) = DeTable::parse_recoverable(text);
-    for error in &errors {
-        problems.add(error.span().unwrap_or_default(), error.message(), "");
-    }
-    if !errors.is_empty() {
-        return Err(problems);
-    }
-    let document = Spanned::new(0..0, DeValue::Table(document.into_inner()));
+/// Gives nothing after a problem that would only cause many more.
+fn expand(text: &str, surroundings: &Surroundings, registry: &Registry, problems: &mut Problems) -> Option<Expanded> {
+    let mut document = problems.parse(&surroundings.file, text.into())?;
+    let mut variables = Variables::new(surroundings, &mut document, problems);
+    variables.apply(&mut document, &Scope::new(), problems);
+    (problems.count() == 0).then_some(())?;
     let top: Option<Top> = problems.read(&document);
     if top.as_ref().and_then(|top| top.mlflow.tracking_uri.as_ref()).is_some_and(|uri| uri.contains('@')) {
-        let hint = "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead";
-        problems.add(
-            Spot::Value(&["mlflow", "tracking_uri"]).locate(&document),
-            "the `tracking_uri` is stored, so it cannot name a user",
-            hint,
+        let (spot, hint) = (
+            Spot::Value(&["mlflow", "tracking_uri"]),
+            "set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead",
         );
+        problems.add(spot.locate(&document), "the `tracking_uri` is stored, so it cannot name a user", hint);
     }
-    let tables = document.get_ref().get("stages").and_then(|stages| stages.get_ref().as_table());
-    if tables.is_some_and(|tables| !(1..=MAX_STAGES).contains(&tables.len())) {
-        problems.add(Spot::Key(&["stages"]).locate(&document), format!("a pipeline has 1 to {MAX_STAGES} stages"), "");
-        return Err(problems);
+    if top.as_ref().is_some_and(|top| top.stages.is_empty()) {
+        problems.add(Spot::Key(&["stages"]).locate(&document), "a pipeline needs a stage", "");
     }
-    let stages =
-        tables.into_iter().flatten().map(|(name, table)| declare(name, table, registry, &mut problems)).collect();
-
-    let mut compiler = Compiler { surroundings, stages, trail: Vec::new(), nodes: Vec::new(), problems };
-    (0..compiler.stages.len()).for_each(|stage| compiler.plan(stage));
-    (0..compiler.stages.len()).for_each(|stage| compiler.close_loops(stage));
-    match top {
-        Some(Top { seed, retention_mb, mlflow, .. }) if compiler.problems.count() == 0 => {
-            let plan = Plan { seed, retention: None, edition: 0, mlflow, nodes: compiler.nodes };
-            let megabytes = retention_mb.map_or(USUAL_RETENTION_MB, NonZeroU32::get);
-            Ok(Plan { retention: plan.is_live().then_some(u64::from(megabytes) * 1_000_000), ..plan })
-        }
-        _ => Err(compiler.problems),
-    }
+    let own = top.iter().flat_map(|top| &top.libraries).map(|library| surroundings.folder.join(library));
+    let (libraries, known) = (own.chain(surroundings.libraries.clone()).collect(), problems.count());
+    let (tables, outputs) = Default::default();
+    let mut expansion = Expansion { surroundings, registry, variables, libraries, problems, tables, outputs };
+    expansion.add(std::mem::take(entries(entries(&mut document)?.get_mut("stages")?)?), "", &surroundings.folder);
+    let Expansion { variables, problems, tables, outputs, .. } = expansion;
+    (problems.count() == known).then_some(())?;
+    variables.report_unused(problems);
+    Some(Expanded { top, tables, outputs })
 }
 
-fn declare<'a, 'i>(
-    name: &'a Spanned<std::borrow::Cow<'i, str>>,
-    table: &'a Spanned<DeValue<'i>>,
-    registry: &Registry,
-    problems: &mut Problems,
-) -> Declared<'a, 'i> {
-    let (name_span, name) = (name.span(), name.get_ref().as_ref());
-    let read = table.get_ref().is_table().then(|| problems.read::<Wiring>(table)).flatten();
-    let Some(wiring) = read else {
+pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> Result<Plan, Problems> {
+    let mut problems = Problems::new();
+    let Some(Expanded { top, tables, outputs }) = expand(text, surroundings, registry, &mut problems) else {
+        return Err(problems);
+    };
+    let stages = tables.iter().map(|table| declare(table, registry, &mut problems)).collect();
+    let (trail, nodes, notes) = Default::default();
+    let mut compiler = Compiler { surroundings, stages, outputs, trail, nodes, problems, notes };
+    let needed = compiler.needed();
+    needed.iter().for_each(|stage| compiler.plan(*stage));
+    needed.iter().for_each(|stage| compiler.close_loops(*stage));
+    if compiler.problems.count() == 0 {
+        compiler.gather_loops();
+    }
+    let Compiler { mut nodes, problems, notes, .. } = compiler;
+    let Some(Top { seed, retention_mb, mlflow, .. }) = top.filter(|_| problems.count() == 0) else {
+        return Err(problems);
+    };
+    let mut local = Local { folder: surroundings.folder.clone(), secrets: BTreeMap::new(), notes };
+    for node in &mut nodes {
+        secrets::hide(&node.name, &mut node.settings, &mut local.secrets);
+        secrets::hide(&node.name, &mut node.basis, &mut BTreeMap::new());
+    }
+    let plan = Plan { seed, retention: None, edition: 0, mlflow, nodes, local };
+    let megabytes = retention_mb.map_or(USUAL_RETENTION_MB, NonZeroU32::get);
+    Ok(Plan { retention: plan.is_live().then_some(u64::from(megabytes) * 1_000_000), ..plan })
+}
+
+fn declare<'a>(declared: &'a Table, registry: &Registry, problems: &mut Problems) -> Declared<'a> {
+    let (name, table) = (declared.name.as_str(), &declared.item);
+    let Some(wiring) = table.get_ref().is_table().then(|| problems.read::<Wiring>(table)).flatten() else {
         problems.add(table.span(), format!("stage `{name}` must be a table"), format!("write [stages.{name}]"));
         return Declared { name, table, wiring: Wiring::default(), kind: None, progress: Progress::Failed };
     };
-    let process = wiring.process.as_deref().map(|process| (process, Spot::Value(&["process"]).locate(table)));
-    for (name, span) in process.into_iter().chain([(name, name_span.clone())]) {
-        if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)) {
-            problems.add(span, format!("`{name}` cannot be a name"), "use up to 64 letters, digits, `-` and `_`");
-        }
-    }
-    let kind_name = wiring.kind.as_deref().unwrap_or(name);
+    wiring.process.iter().for_each(|process| check_name(process, Spot::Value(&["process"]).locate(table), problems));
+    let (kind_name, span) = declared.kind();
     let kind = registry.find(kind_name).copied();
     if kind.is_none() {
-        let span = if wiring.kind.is_some() { Spot::Value(&["kind"]).locate(table) } else { name_span };
-        let known: Vec<_> = registry.kinds.iter().map(|kind| kind.name).collect();
-        problems.add(span, format!("there is no kind of stage called `{kind_name}`"), suggest(kind_name, &known));
+        let known = registry.kinds().map(|kind| kind.name).chain(registry.composites.iter().map(|(name, _)| *name));
+        let hint = suggest(kind_name, &known.collect::<Vec<_>>());
+        problems.add(span, format!("there is no kind of stage called `{kind_name}`"), hint);
     }
     Declared { name, table, wiring, kind, progress: Progress::Waiting }
 }
 
-impl Compiler<'_, '_> {
+impl Compiler<'_> {
+    /// The members that send a stage's recording in its place, if there is one.
+    fn recording(&self, stage: usize) -> Option<Vec<Member>> {
+        let (folder, plan) = self.surroundings.recorded.as_ref()?;
+        let is_own = |node: &Node| node.stage == self.stages[stage].name && node.outlets.iter().any(|own| own.recorded);
+        let member = |(id, node): (usize, &Node)| {
+            let ports = node.outlets.iter().filter(|outlet| outlet.recorded).map(|outlet| {
+                let mut schema = outlet.schema.clone();
+                schema.about.get_mut("live").into_iter().for_each(|live| *live = false.into());
+                Port::new(&outlet.port, schema)
+            });
+            Member { name: node.member.clone(), ..Member::new(&(folder, id), ports.collect::<Vec<_>>()) }
+        };
+        let members: Vec<_> = plan.nodes.iter().enumerate().filter(|(_, node)| is_own(node)).map(member).collect();
+        (!members.is_empty()).then_some(members)
+    }
+
+    /// All stages, but for those that only lead to ones which a recording replaces.
+    fn needed(&self) -> Vec<usize> {
+        let mut needed: Vec<_> = (0..self.stages.len()).collect();
+        if self.surroundings.recorded.is_none() {
+            return needed;
+        }
+        let writers = |reader: &Declared| -> Vec<_> {
+            reader
+                .wiring
+                .inputs
+                .named()
+                .iter()
+                .flat_map(|(_, from)| self.targets(from))
+                .map(|(stage, _)| stage)
+                .collect()
+        };
+        let writers: Vec<_> = self.stages.iter().map(writers).collect();
+        let is_replaced: Vec<_> = needed.iter().map(|stage| self.recording(*stage).is_some()).collect();
+        let is_idle = |stage: usize, needed: &[usize]| {
+            let mut readers = (0..writers.len()).filter(|reader| writers[*reader].contains(&stage)).peekable();
+            readers.peek().is_some() && readers.all(|reader| is_replaced[reader] || !needed.contains(&reader))
+        };
+        while let Some(at) = needed.iter().position(|stage| !is_replaced[*stage] && is_idle(*stage, &needed)) {
+            needed.remove(at);
+        }
+        needed
+    }
+
     /// Plans a stage after all that it reads from.
-    fn plan(&mut self, stage: usize) {
+    pub fn plan(&mut self, stage: usize) {
         if !matches!(self.stages[stage].progress, Progress::Waiting) {
             return;
         }
-        self.stages[stage].progress = Progress::Planning;
-        self.trail.push(self.stages[stage].name);
-        let inputs = self.inputs(stage);
-        self.trail.pop();
-
-        let Declared { name, table, kind, .. } = self.stages[stage];
-        let mut settings = table.clone();
-        if let DeValue::Table(own) = settings.get_mut() {
-            WIRING_KEYS.iter().for_each(|key| drop(own.remove(*key)));
-        }
-        let is_twin = |other: &&Declared| other.kind.zip(kind).is_some_and(|(a, b)| a.name == b.name);
-        let mut draft = Draft {
-            twin: self.stages[..stage].iter().find(is_twin).map(|twin| twin.name),
-            stage: name,
-            surroundings: self.surroundings,
-            table,
-            settings,
-            inputs: inputs.as_ref().map(|inputs| inputs.iter().map(|(_, port)| port.clone()).collect()),
-            problems: &mut self.problems,
-        };
-        let members = kind.and_then(|kind| (kind.plan)(&mut draft));
-        self.problems.taken_keys.clear();
-        self.stages[stage].progress = match members.zip(inputs) {
-            Some((members, inputs)) => {
-                Progress::Planned(members.into_iter().map(|m| self.add(stage, m, &inputs)).collect())
+        let (kind, members, wires) = match self.recording(stage) {
+            Some(members) => {
+                self.stages[stage].wiring =
+                    Wiring { process: self.stages[stage].wiring.process.take(), ..Wiring::default() };
+                (REPLAY, Some(members), Some(Vec::new()))
             }
-            None => Progress::Failed,
+            None => {
+                self.stages[stage].progress = Progress::Planning;
+                self.trail.push(self.stages[stage].name);
+                let wires = self.inputs(stage);
+                self.trail.pop();
+                (self.stages[stage].kind.map_or("", |kind| kind.name), self.draft(stage, wires.as_deref()), wires)
+            }
         };
+        self.stages[stage].progress = members.zip(wires).map_or(Progress::Failed, |(members, wires)| {
+            Progress::Planned(members.into_iter().map(|member| self.add(stage, kind, member, &wires)).collect())
+        });
+    }
+
+    /// Has the stage's kind check its table.
+    fn draft(&mut self, stage: usize, wires: Option<&[Wire]>) -> Option<Vec<Member>> {
+        let Declared { name, table, kind, ref wiring, .. } = self.stages[stage];
+        let (kind, mut settings) = (kind?, table.clone());
+        WIRING_KEYS.iter().for_each(|key| drop(entries(&mut settings).map(|own| own.remove(*key))));
+        let inputs = wires.map(|wires| {
+            let seen = |wire: &Wire| {
+                (wire.label.clone(), Port::new(&wire.port.name, self.marked(stage, wire.port.schema.clone())))
+            };
+            let looped = self
+                .loops(stage, wires)
+                .into_iter()
+                .map(|(own, schema)| (Self::label(&own.from), Port::new("loop", schema)));
+            wires.iter().map(seen).chain(looped).collect::<Vec<_>>()
+        });
+        let has_loop = inputs.as_ref().map(Vec::len) > wires.map(<[_]>::len);
+        let has_deadline = wiring.deadline.or(wiring.path_deadline).is_some();
+        let (is_recorded, is_marked) =
+            (wiring.record, wires.into_iter().flatten().any(|wire| wire.port.schema.position("missed").is_some()));
+        let is_twin = |other: &&Declared| other.kind.is_some_and(|other| other.name == kind.name);
+        let twin = self.stages[..stage].iter().find(is_twin).map(|twin| twin.name);
+        let mut origins =
+            wires.into_iter().flatten().flat_map(|wire| self.origins(wire.node).into_iter().chain([wire.node]));
+        let is_live = origins.any(|node| self.nodes[node].live && !self.nodes[node].finite);
+        drop(origins);
+        let (surroundings, notes, problems) = (self.surroundings, &mut self.notes, &mut self.problems);
+        let mut draft = Draft { is_live, twin, stage: name, surroundings, table, settings, inputs, notes, problems };
+        let members = (kind.plan)(&mut draft);
+
+        let key = if table.get_ref().get("deadline").is_some() { "deadline" } else { "path_deadline" };
+        let (is_general, general) =
+            (kind.reads.contains(&ANY), "on a stage that reads any records, such as `map` or a sink");
+        draft.require(!has_deadline || is_general, key, general);
+        draft.require(!has_deadline || !is_marked, key, "on records that have no field `missed`; rename that first");
+        draft.require(!has_loop || is_general, "feedback", general);
+        let can_record = |member: &Member| !member.ports.is_empty() && member.ports.iter().all(|port| !port.split);
+        draft.require(
+            !is_recorded || members.iter().flatten().all(can_record),
+            "record",
+            "on a stage that sends the same to all its readers",
+        );
+        self.problems.taken_keys.clear();
+        members
     }
 
     /// The ports that a stage's `inputs` stand for, if all of them are sound.
-    fn inputs(&mut self, stage: usize) -> Option<Vec<(usize, Port)>> {
-        let Declared { name, table, kind, .. } = self.stages[stage];
-        let inputs =
-            self.resolve(stage, "inputs", self.stages[stage].wiring.inputs.clone(), kind.map(|kind| kind.reads))?;
-        let missing = kind?.reads.iter().find(|port| inputs.iter().all(|(_, input)| input.name != **port));
+    fn inputs(&mut self, stage: usize) -> Option<Vec<Wire>> {
+        let Declared { name, table, kind, ref wiring, .. } = self.stages[stage];
+        let accepted = kind.map(|kind| [kind.reads, kind.may_read].concat());
+        let wires = self.resolve(stage, "inputs", &wiring.inputs.named(), accepted.as_deref())?;
+        let missing = kind?.reads.iter().find(|port| !wires.iter().any(|wire| [ANY, &wire.port.name].contains(port)));
         if let Some(port) = missing {
             let message = format!("stage `{name}` needs an input that sends {port}");
             self.problems.add(Spot::Value(&["inputs"]).locate(table), message, "name that stage in `inputs`");
         }
-        missing.is_none().then_some(inputs)
+        missing.is_none().then_some(wires)
     }
-
-    /// Finds, for each member of each named stage, its port among the `accepted` ones.
-    fn resolve(
-        &mut self,
-        stage: usize,
-        key: &str,
-        names: Vec<String>,
-        accepted: Option<&[&str]>,
-    ) -> Option<Vec<(usize, Port)>> {
-        let Declared { name: reader, table, .. } = self.stages[stage];
-        let (mut ports, mut sound) = (Vec::new(), true);
-        for (at, name) in names.iter().enumerate() {
-            let found = match self.stages.iter().position(|stage| stage.name == name) {
-                _ if names[..at].contains(name) => {
-                    Err(Some((format!("stage `{reader}` names `{name}` twice"), String::new())))
-                }
-                Some(writer) => self.ports_of(writer, reader, accepted),
-                None => {
-                    let others: Vec<_> =
-                        self.stages.iter().map(|stage| stage.name).filter(|other| *other != reader).collect();
-                    Err(Some((
-                        format!("stage `{reader}` reads from `{name}`, which does not exist"),
-                        suggest(name, &others),
-                    )))
-                }
-            };
-            sound &= found.is_ok();
-            match found {
-                Ok(found) => ports.extend(found),
-                Err(Some((message, hint))) => self.problems.add(Spot::Item(&[key], name).locate(table), message, hint),
-                Err(None) => {}
-            }
-        }
-        sound.then_some(ports)
-    }
-
-    /// The error is nothing if the cause has been reported elsewhere.
-    fn ports_of(
-        &mut self,
-        writer: usize,
-        reader: &str,
-        accepted: Option<&[&str]>,
-    ) -> Result<Vec<(usize, Port)>, Option<Complaint>> {
-        self.plan(writer);
-        let name = self.stages[writer].name;
-        match &self.stages[writer].progress {
-            Progress::Planned(members) => {
-                let accepted = accepted.ok_or(None)?;
-                let port_of = |(node, ports): &(usize, Vec<Port>)| {
-                    let port = ports.iter().find(|port| accepted.contains(&port.name)).ok_or_else(|| {
-                        let sent: Vec<_> = ports.iter().map(|port| port.name).collect();
-                        let takes = if accepted.is_empty() { "nothing".into() } else { accepted.join(" and ") };
-                        let message =
-                            format!("stage `{reader}` takes {takes} here, but `{name}` sends {}", sent.join(" and "));
-                        Some((message, String::new()))
-                    })?;
-                    Ok((*node, port.clone()))
-                };
-                members.iter().map(port_of).collect()
-            }
-            Progress::Planning => {
-                let cycle: Vec<_> =
-                    self.trail.iter().copied().skip_while(|stage| *stage != name).chain([name]).collect();
-                Err(Some((
-                    format!("these stages read from each other: {}", cycle.join(" ← ")),
-                    "this closes the cycle".into(),
-                )))
-            }
-            Progress::Waiting | Progress::Failed => Err(None),
-        }
-    }
-
-    fn add(&mut self, stage: usize, member: Member, inputs: &[(usize, Port)]) -> (usize, Vec<Port>) {
-        let Declared { name: stage, wiring, kind, .. } = &self.stages[stage];
-        let name = member.name.as_ref().map_or(stage.to_string(), |member| format!("{stage}.{member}"));
-        let mut node = Node {
-            process: wiring.process.clone().unwrap_or(name.clone()),
-            name,
-            stage: stage.to_string(),
-            member: member.name,
-            kind: kind.map_or("", |kind| kind.name).into(),
-            dispensable: member.dispensable,
-            live: false,
-            basis: member.basis,
-            settings: member.settings,
-            inputs: Vec::new(),
-            outlets: member.ports.iter().filter(|port| !port.split).map(outlet).collect(),
-        };
-        // A helper is a node in the member's own process that sends one port to it.
-        let helper = |port: &Port, live, settings, inputs| Node {
-            name: format!("{}.{}", node.name, port.name),
-            basis: serde_json::Value::Null,
-            outlets: vec![outlet(&Port::new(port.name, port.schema.clone()))],
-            live,
-            settings,
-            inputs,
-            ..node.clone()
-        };
-        let (has_feedback, mut forward) = (!wiring.feedback.is_empty(), Vec::new());
-        let fed_back =
-            member.unawaited.filter(|port| has_feedback && kind.is_some_and(|kind| kind.feedback.contains(port)));
-        if let Some(Feed { settings, port, live }) = member.feed {
-            forward.push(self.add_helper(helper(&port, live, settings, Vec::new())));
-        }
-        for input in inputs {
-            let direct = Input { from: self.connect(input), feedback: false };
-            let is_unawaited = member.unawaited == Some(input.1.name);
-            forward.push(if is_unawaited {
-                self.add_helper(helper(&input.1, true, ().into(), vec![direct]))
-            } else {
-                direct
-            });
-        }
-        // Its input and schema are known only once the loop is closed.
-        forward.extend(
-            fed_back
-                .map(|port| self.add_helper(helper(&Port::new(port, Schema::default()), true, ().into(), Vec::new()))),
-        );
-        node.inputs = forward;
-        self.nodes.push(node);
-        (self.nodes.len() - 1, member.ports)
-    }
-
-    fn add_helper(&mut self, helper: Node) -> Input {
-        self.nodes.push(helper);
-        Input { from: OutletId { node: self.nodes.len() - 1, outlet: 0 }, feedback: false }
-    }
-
-    /// The outlet through which a new reader gets a port's records.
-    fn connect(&mut self, (node, port): &(usize, Port)) -> OutletId {
-        let outlets = &mut self.nodes[*node].outlets;
-        let shared = outlets.iter().position(|outlet| !port.split && outlet.port == port.name);
-        let outlet = shared.unwrap_or_else(|| {
-            outlets.push(outlet(port));
-            outlets.len() - 1
-        });
-        OutletId { node: *node, outlet }
-    }
-
-    fn close_loops(&mut self, stage: usize) {
-        let Declared { wiring, kind, table, .. } = &self.stages[stage];
-        let (table, names, accepted) = (*table, wiring.feedback.clone(), kind.map(|kind| kind.feedback));
-        let Some(ports) = self.resolve(stage, "feedback", names, accepted) else { return };
-        let Progress::Planned(members) = &self.stages[stage].progress else { return };
-        for node in members.iter().map(|(node, _)| *node).collect::<Vec<_>>() {
-            for port in &ports {
-                let from = self.connect(port);
-                if self.nodes[from.node].inputs.iter().all(|input| input.from.node != node) {
-                    let message = format!("`{}` does not read from this stage", self.nodes[from.node].name);
-                    self.problems.add(
-                        Spot::Value(&["feedback"]).locate(table),
-                        message,
-                        "so it has nothing to feed back",
-                    );
-                }
-                let is_helper = |other: &Node| other.name == format!("{}.{}", self.nodes[node].name, port.1.name);
-                let helper = self.nodes.iter().position(is_helper);
-                helper.inspect(|helper| self.nodes[*helper].outlets[0].schema = port.1.schema.clone());
-                self.nodes[helper.unwrap_or(node)].inputs.push(Input { from, feedback: true });
-            }
-        }
-    }
-}
-
-fn outlet(port: &Port) -> Outlet {
-    Outlet { port: port.name.into(), schema: port.schema.clone(), kept: port.kept }
 }

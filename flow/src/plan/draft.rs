@@ -12,15 +12,15 @@ use crate::Schema;
 /// A named output of a stage.
 #[derive(Clone, Debug)]
 pub struct Port {
-    pub(super) name: &'static str,
+    pub(super) name: String,
     pub(super) schema: Schema,
     pub(super) split: bool,
     pub(super) kept: bool,
 }
 
 impl Port {
-    pub fn new(name: &'static str, schema: Schema) -> Self {
-        Self { name, schema, split: false, kept: false }
+    pub fn new(name: &str, schema: Schema) -> Self {
+        Self { name: name.into(), schema, split: false, kept: false }
     }
 
     /// Gives each reader an outlet of its own, so that each can be sent something different.
@@ -42,6 +42,8 @@ pub struct Feed {
     pub port: Port,
     /// Whether it is a [`Listener`](crate::Listener).
     pub live: bool,
+    /// Whether it is one whose input can end.
+    pub finite: bool,
 }
 
 /// One node that a stage's table expands to.
@@ -50,19 +52,34 @@ pub struct Member {
     pub name: Option<String>,
     pub settings: serde_json::Value,
     pub ports: Vec<Port>,
-    pub feed: Option<Feed>,
+    /// They are its first inputs.
+    pub feeds: Vec<Feed>,
     /// Whether the run goes on if this member keeps failing.
     pub dispensable: bool,
     /// All that its state depends on. It keeps its state through an edit that leaves this as it is.
     pub basis: serde_json::Value,
     /// An input port whose records are given the time at which they arrive, so that merging never waits for them.
     pub unawaited: Option<&'static str>,
+    /// Whether its inputs reach it as one.
+    pub merged: bool,
+    /// Whether it is itself a [`Listener`](crate::Listener).
+    pub live: bool,
 }
 
 impl Member {
     pub fn new(settings: &impl Serialize, ports: impl Into<Vec<Port>>) -> Self {
         let (settings, basis) = (serde_json::json!(settings), serde_json::Value::Null);
-        Self { name: None, settings, ports: ports.into(), feed: None, dispensable: false, basis, unawaited: None }
+        Self {
+            name: None,
+            settings,
+            ports: ports.into(),
+            feeds: Vec::new(),
+            dispensable: false,
+            basis,
+            unawaited: None,
+            merged: false,
+            live: false,
+        }
     }
 
     pub fn based_on(self, basis: impl Serialize) -> Self {
@@ -73,14 +90,17 @@ impl Member {
 /// One stage's table, with what is known about its inputs.
 pub struct Draft<'a, 'i> {
     pub stage: &'a str,
+    /// Whether a listener that never ends lies behind its inputs.
+    pub is_live: bool,
     pub surroundings: &'a Surroundings,
     pub(super) table: &'a Spanned<DeValue<'i>>,
     /// The table without the keys that every stage has.
     pub(super) settings: Spanned<DeValue<'i>>,
     /// Unknown if an earlier stage has problems.
-    pub(super) inputs: Option<Vec<Port>>,
+    pub(super) inputs: Option<Vec<(String, Port)>>,
+    pub(super) notes: &'a mut Vec<String>,
     /// An earlier stage of the same kind.
-    pub(super) twin: Option<&'a str>,
+    pub twin: Option<&'a str>,
     pub(super) problems: &'a mut Problems,
 }
 
@@ -118,8 +138,23 @@ impl<'i> Draft<'_, 'i> {
     /// The schemas of the inputs from ports of this name.
     pub fn schemas(&self, port: &str) -> Option<Vec<Schema>> {
         Some(
-            self.inputs.as_ref()?.iter().filter(|input| input.name == port).map(|input| input.schema.clone()).collect(),
+            self.inputs
+                .as_ref()?
+                .iter()
+                .filter(|(_, own)| own.name == port)
+                .map(|(_, own)| own.schema.clone())
+                .collect(),
         )
+    }
+
+    /// The name and the schema of every input.
+    pub fn inputs(&self) -> Option<Vec<(String, Schema)>> {
+        Some(self.inputs.as_ref()?.iter().map(|(name, port)| (name.clone(), port.schema.clone())).collect())
+    }
+
+    /// Tells the user of something that is no error.
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
     }
 
     /// The schema of the one input from a port of this name, and what it says about its stream.

@@ -10,9 +10,7 @@ type Arrow<'a> = (usize, usize, &'a str, bool);
 impl Plan {
     /// The node that users know by name: this one, or the member that it is a helper of.
     fn owner(&self, id: usize) -> usize {
-        let helped =
-            self.edges().find(|(to, _, input)| input.from.node == id && self.nodes[*to].stage == self.nodes[id].stage);
-        helped.map_or(id, |(to, _, _)| to)
+        (id..self.nodes.len()).find(|later| !self.nodes[*later].helper).unwrap_or(id)
     }
 
     fn shown(&self) -> Vec<usize> {
@@ -20,8 +18,7 @@ impl Plan {
     }
 
     fn arrows(&self) -> Vec<Arrow<'_>> {
-        let between_stages =
-            self.edges().filter(|(to, _, input)| self.nodes[*to].stage != self.nodes[input.from.node].stage);
+        let between_stages = self.edges().filter(|(_, _, input)| !self.nodes[input.from.node].helper);
         between_stages
             .map(|(to, _, input)| {
                 (input.from.node, self.owner(to), self.outlet(input.from).port.as_str(), input.feedback)
@@ -35,7 +32,8 @@ impl Plan {
         let width = self.nodes.iter().map(|node| node.stage.chars().count()).max().unwrap_or(0);
         for members in shown.chunk_by(|a, b| self.nodes[*a].stage == self.nodes[*b].stage) {
             let describe = |&(from, _, port, feedback): &Arrow| {
-                format!("{port} {}from {}", if feedback { "fed back " } else { "" }, self.nodes[from].stage)
+                let port = if port == "out" { String::new() } else { format!("{port} ") };
+                format!("{port}{}from {}", if feedback { "fed back " } else { "" }, self.nodes[from].stage)
             };
             let mut reads: Vec<_> = arrows.iter().filter(|arrow| arrow.1 == members[0]).map(describe).collect();
             reads.dedup();
@@ -43,7 +41,11 @@ impl Plan {
             let mut parts = Vec::new();
             parts.extend((!reads.is_empty()).then(|| format!("← {}", reads.join(", "))));
             parts.extend((!names.is_empty()).then(|| format!("×{}: {}", names.len(), names.join(", "))));
-            let _ = writeln!(text, "{:width$}  {}", self.nodes[members[0]].stage, parts.join("  "));
+            let _ = writeln!(
+                text,
+                "{}",
+                format!("{:width$}  {}", self.nodes[members[0]].stage, parts.join("  ")).trim_end()
+            );
         }
         text
     }

@@ -1,19 +1,28 @@
 //! The plan: a pipeline file, checked and expanded into the graph that runs.
 
+mod blueprint;
 mod compile;
+mod composite;
 mod draft;
 mod draw;
+mod nodes;
 mod problem;
 mod registry;
+mod secrets;
+mod variables;
+mod wires;
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-pub use compile::{Surroundings, compile};
+pub use blueprint::{Blueprint, Fault, Site, Takes};
+pub use compile::{Surroundings, Top, compile};
+pub use composite::{Composite, short};
 pub use draft::{Draft, Feed, Member, Port};
-pub use problem::{Problems, Spot};
-pub use registry::{Kind, Opening, Registry};
+pub use problem::{Problems, Spot, suggest};
+pub use registry::{ANY, Kind, Opening, REPLAY, Registry};
+pub use wires::Wiring;
 
 use crate::Schema;
 
@@ -27,13 +36,27 @@ pub struct Plan {
     pub edition: u32,
     pub mlflow: Tracking,
     pub nodes: Vec<Node>,
+    #[serde(skip)]
+    pub local: Local,
+}
+
+/// What holds for one start of a run, and is never stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Local {
+    /// Where the pipeline's relative paths start.
+    pub folder: std::path::PathBuf,
+    pub secrets: secrets::Secrets,
+    /// What the user should know, though it is no error.
+    pub notes: Vec<String>,
 }
 
 /// Where a run is recorded besides its folder. It has no influence on the run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tracking {
+    /// The address of an MLflow server.
     pub tracking_uri: Option<String>,
+    /// The experiment that the run belongs to.
     pub experiment: Option<String>,
 }
 
@@ -51,10 +74,16 @@ pub struct Node {
     pub dispensable: bool,
     /// Whether its records and their times depend on the clock, and so go through a journal.
     pub live: bool,
+    /// Whether it is live, and its input can end all the same.
+    pub finite: bool,
+    /// Whether it only serves another node of its stage, which is the one that users know.
+    pub helper: bool,
     /// See [`Member::basis`].
     pub basis: serde_json::Value,
     pub settings: serde_json::Value,
     pub inputs: Vec<Input>,
+    /// What the stage calls its inputs.
+    pub labels: Vec<String>,
     pub outlets: Vec<Outlet>,
 }
 
@@ -78,6 +107,15 @@ pub struct Outlet {
     pub schema: Schema,
     /// Whether it is a result of the run, and so logged whole even if nothing reads it.
     pub kept: bool,
+    /// Whether it is logged to be replayed by another run.
+    pub recorded: bool,
+}
+
+impl Outlet {
+    /// Whether its log outlasts the run.
+    pub fn is_stored(&self) -> bool {
+        self.kept || self.recorded
+    }
 }
 
 /// An outlet's way into a node of another process.
@@ -89,8 +127,9 @@ pub struct Link {
 }
 
 impl Plan {
+    /// Whether it goes on until it is stopped.
     pub fn is_live(&self) -> bool {
-        self.nodes.iter().any(|node| node.live)
+        self.nodes.iter().any(|node| node.live && !node.finite)
     }
 
     /// The node that stands in this plan for a node of `other`: the one of its name and role, or one that was renamed.
@@ -101,6 +140,18 @@ impl Plan {
         let alike = || (0..self.nodes.len()).filter(|id| role(&self.nodes[*id]) == role(&other.nodes[node]));
         let is_gone = |id: &usize| other.nodes.iter().all(|node| node.name != self.nodes[*id].name);
         alike().find(|id| self.nodes[*id].name == other.nodes[node].name).or_else(|| alike().find(is_gone))
+    }
+
+    /// The nodes that have this name, or whose stage has. The names of composites around it may be left out.
+    pub fn named(&self, name: &str) -> Vec<usize> {
+        let by = |form: fn(&str) -> &str| -> Vec<_> {
+            let is_named = |node: &Node| !node.helper && [form(&node.name), form(&node.stage)].contains(&name);
+            let first = self.nodes.iter().find(|node| is_named(node)).map(|node| &node.stage);
+            (0..self.nodes.len())
+                .filter(|id| is_named(&self.nodes[*id]) && Some(&self.nodes[*id].stage) == first)
+                .collect()
+        };
+        Some(by(|whole| whole)).filter(|exact| !exact.is_empty()).unwrap_or_else(|| by(short))
     }
 
     pub fn outlet(&self, id: OutletId) -> &Outlet {
@@ -146,7 +197,7 @@ impl Plan {
         (0..self.nodes.len()).filter(move |&node| self.nodes[node].kind == kind)
     }
 
-    /// The nodes without which these outlets would send nothing.
+    /// The nodes without which these outlets would not send what they do.
     pub fn leading_to(&self, outlets: &[OutletId]) -> Vec<usize> {
         let mut needed = BTreeSet::new();
         let mut open: Vec<usize> = outlets.iter().map(|outlet| outlet.node).collect();

@@ -7,7 +7,7 @@ use annotate_snippets::renderer::DecorStyle;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
-use toml::de::{DeValue, ValueDeserializer};
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 /// A place in a stage's table. If the file leaves it out, the nearest enclosing place is shown.
 #[derive(Clone, Copy, Debug)]
@@ -49,19 +49,58 @@ struct Problem {
     is_secret: bool,
 }
 
+#[derive(Debug)]
+struct Text {
+    file: String,
+    text: &'static str,
+    start: usize,
+}
+
 /// Every problem of one pipeline file. It prints with the offending lines.
 #[derive(Debug, thiserror::Error)]
 pub struct Problems {
-    file: String,
-    text: String,
+    /// The pipeline, then its composites and the settings from the command line. Spans count through all of them.
+    texts: Vec<Text>,
     found: Vec<Problem>,
+    /// What a text from a variable means where no text is wanted, such as a number.
+    pub(super) typed: Vec<Spanned<DeValue<'static>>>,
     /// Keys of the table being read that another reader has taken.
     pub(super) taken_keys: Vec<String>,
 }
 
 impl Problems {
-    pub(super) fn new(file: &str, text: &str) -> Self {
-        Self { file: file.into(), text: text.into(), found: Vec::new(), taken_keys: Vec::new() }
+    pub(super) fn new() -> Self {
+        Self { texts: Vec::new(), found: Vec::new(), typed: Vec::new(), taken_keys: Vec::new() }
+    }
+
+    /// Reads one more text of the pipeline.
+    pub(super) fn parse(&mut self, file: &str, text: String) -> Option<Spanned<DeValue<'static>>> {
+        // Values of all texts end up in one tree, and a program makes few plans.
+        let (text, start) = (&*text.leak(), self.texts.last().map_or(0, |last| last.start + last.text.len() + 1));
+        self.texts.push(Text { file: file.into(), text, start });
+        let (document, errors) = DeTable::parse_recoverable(text);
+        let shift = |span: Range<usize>| span.start + start..span.end + start;
+        for error in &errors {
+            self.add(shift(error.span().unwrap_or_default()), error.message(), "");
+        }
+        errors.is_empty().then(|| moved(Spanned::new(0..0, DeValue::Table(document.into_inner())), &shift))
+    }
+
+    /// The text that holds a span, and the span within it.
+    fn place(&self, span: &Range<usize>) -> (&Text, Range<usize>) {
+        let own = &self.texts[self.texts.partition_point(|text| text.start <= span.start).saturating_sub(1)];
+        let [start, end] = [span.start, span.end].map(|at| own.text.floor_char_boundary(at.saturating_sub(own.start)));
+        (own, start..end)
+    }
+
+    /// The span of the byte at `offset` in a string, or of the whole string unless it is written as it reads.
+    pub(super) fn within(&self, span: Range<usize>, string: &str, offset: usize) -> Range<usize> {
+        let (own, local) = self.place(&span);
+        let word = string.get(offset..).unwrap_or_default().find(|c: char| !c.is_alphanumeric() && c != '_');
+        let length = word.unwrap_or(string.len().saturating_sub(offset)).max(1);
+        own.text[local]
+            .find(string)
+            .map_or(span.clone(), |at| span.start + at + offset..span.start + at + offset + length)
     }
 
     pub fn count(&self) -> usize {
@@ -74,8 +113,12 @@ impl Problems {
     }
 
     pub(super) fn add(&mut self, span: Range<usize>, message: impl Into<String>, hint: impl Into<String>) {
-        let start = self.text[..self.text.floor_char_boundary(span.start)].rfind('\n').map_or(0, |end| end + 1);
-        let line = self.text[start..].lines().next().unwrap_or_default().to_lowercase();
+        let (Text { text, .. }, local) = self.place(&span);
+        let line = text[text[..local.start].rfind('\n').map_or(0, |end| end + 1)..]
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_lowercase();
         let is_secret = line.replace("password_file", "").contains("password") || line.contains('@');
         let problem = Problem { span, message: message.into(), hint: hint.into(), is_secret };
         if !self.found.contains(&problem) {
@@ -101,6 +144,10 @@ impl Problems {
                 Err(error) => error,
             };
             let span = error.span().unwrap_or(value.span());
+            let typed = self.typed.iter().find(|typed| typed.span() == span);
+            if typed.is_some_and(|typed| retype(&mut value, typed)) {
+                continue;
+            }
             let quoted: Vec<&str> = error.message().split('`').skip(1).step_by(2).collect();
             match (error.message().split(" `").next(), &quoted[..]) {
                 (Some("missing field"), [key]) if removed.iter().any(|gone| gone == key) => {}
@@ -118,6 +165,36 @@ impl Problems {
     }
 }
 
+/// A value with all its spans changed.
+pub(super) fn moved<'i>(
+    value: Spanned<DeValue<'i>>,
+    to: &impl Fn(Range<usize>) -> Range<usize>,
+) -> Spanned<DeValue<'i>> {
+    let entry = |(key, value): (Spanned<_>, _)| (Spanned::new(to(key.span()), key.into_inner()), moved(value, to));
+    Spanned::new(
+        to(value.span()),
+        match value.into_inner() {
+            DeValue::Table(table) => DeValue::Table(table.into_iter().map(entry).collect()),
+            DeValue::Array(items) => DeValue::Array(items.into_iter().map(|item| moved(item, to)).collect()),
+            plain => plain,
+        },
+    )
+}
+
+/// Puts a typed value in place of the text that has its span, and returns whether there was one.
+fn retype<'i>(value: &mut Spanned<DeValue<'i>>, typed: &Spanned<DeValue<'i>>) -> bool {
+    let is_here = value.span() == typed.span();
+    match value.get_mut() {
+        DeValue::Table(table) => table.iter_mut().any(|(_, inner)| retype(inner, typed)),
+        DeValue::Array(items) => items.iter_mut().any(|inner| retype(inner, typed)),
+        DeValue::String(_) if is_here => {
+            *value = typed.clone();
+            true
+        }
+        _ => false,
+    }
+}
+
 /// Takes out the innermost key that covers this place in the file, and returns it.
 fn remove_at(value: &mut DeValue, place: usize) -> Option<String> {
     let DeValue::Table(table) = value else { return None };
@@ -131,7 +208,7 @@ fn remove_at(value: &mut DeValue, place: usize) -> Option<String> {
 }
 
 /// The hint for a name that is not among the `known` ones.
-pub(super) fn suggest(given: &str, known: &[impl AsRef<str>]) -> String {
+pub fn suggest(given: &str, known: &[impl AsRef<str>]) -> String {
     let known = || known.iter().map(AsRef::as_ref);
     let distance = |name: &str| strsim::damerau_levenshtein(&given.to_lowercase(), &name.to_lowercase());
     match known().min_by_key(|name| distance(name)) {
@@ -144,20 +221,17 @@ pub(super) fn suggest(given: &str, known: &[impl AsRef<str>]) -> String {
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Problem { span, message, hint, is_secret } in &self.found {
+            let (Text { file, text, .. }, span) = self.place(span);
             if *is_secret {
-                let line = 1 + self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
-                writeln!(
-                    f,
-                    "error: {message}\n  {}:{line} (not shown, as it may hold a password) {hint}\n",
-                    self.file
-                )?;
+                let line = 1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
+                writeln!(f, "error: {message}\n  {}:{line} (not shown, as it may hold a password) {hint}\n", file)?;
                 continue;
             }
             let mark = AnnotationKind::Primary.span(span.clone()).label((!hint.is_empty()).then_some(hint));
-            let snippet = Snippet::source(&self.text).path(&self.file).annotation(mark);
+            let snippet = Snippet::source(*text).path(file).annotation(mark);
             let report = [Level::ERROR.primary_title(message).element(snippet)];
             writeln!(f, "{}\n", Renderer::plain().decor_style(DecorStyle::Unicode).render(&report))?;
         }
-        write!(f, "{} has {} {}", self.file, self.count(), if self.count() == 1 { "error" } else { "errors" })
+        write!(f, "{} has {} {}", self.texts[0].file, self.count(), if self.count() == 1 { "error" } else { "errors" })
     }
 }

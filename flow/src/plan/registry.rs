@@ -1,10 +1,16 @@
 //! The stage kinds that a build knows.
 
+use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
-use super::{Draft, Member, Node, OutletId, Plan};
+use super::{Draft, Member, Node, OutletId, Plan, secrets, short};
 use crate::stage::Running;
-use crate::{Error, Operator, Seed};
+use crate::{Error, Operator, Seed, wiring};
+
+/// Stands for whichever port an input names, or else its first.
+pub const ANY: &str = "records";
+/// The kind of a node that sends a recording in place of its stage. The runtime supplies it.
+pub const REPLAY: &str = "(replay)";
 
 /// How to plan and to start one kind of stage.
 #[derive(Clone, Copy)]
@@ -12,16 +18,45 @@ pub struct Kind {
     pub name: &'static str,
     /// The ports that it reads. It needs at least one input of each.
     pub reads: &'static [&'static str],
-    /// The ports that it can take as `feedback`.
+    /// Further ports that it reads if they are there.
+    pub may_read: &'static [&'static str],
+    /// The ports that it can take as `feedback` with no delay.
     pub feedback: &'static [&'static str],
+    /// Describes its settings.
+    pub settings: fn(&mut SchemaGenerator) -> schemars::Schema,
     /// Checks a table and expands it into members, or gives `None` after reporting problems.
     pub plan: fn(&mut Draft) -> Option<Vec<Member>>,
     pub open: fn(&Opening) -> Result<Operator, Error>,
 }
 
+impl Kind {
+    /// A kind that reads nothing, and whose settings `S` describes. [`Kind::of`] is the shorter way.
+    pub const fn new<S: JsonSchema>(
+        name: &'static str,
+        plan: fn(&mut Draft) -> Option<Vec<Member>>,
+        open: fn(&Opening) -> Result<Operator, Error>,
+    ) -> Self {
+        Self { name, reads: &[], may_read: &[], feedback: &[], settings: S::json_schema, plan, open }
+    }
+
+    pub const fn reads(self, reads: &'static [&'static str]) -> Self {
+        Self { reads, ..self }
+    }
+
+    pub const fn may_read(self, may_read: &'static [&'static str]) -> Self {
+        Self { may_read, ..self }
+    }
+
+    pub const fn feedback(self, feedback: &'static [&'static str]) -> Self {
+        Self { feedback, ..self }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Registry {
-    pub(super) kinds: Vec<Kind>,
+    kinds: Vec<Kind>,
+    /// Each with its text.
+    pub composites: Vec<(&'static str, &'static str)>,
 }
 
 impl Registry {
@@ -30,8 +65,19 @@ impl Registry {
         self
     }
 
+    pub fn with_composites(mut self, composites: impl IntoIterator<Item = (&'static str, &'static str)>) -> Self {
+        self.composites.extend(composites);
+        self
+    }
+
+    /// Those that a table can name.
+    pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
+        self.kinds.iter().filter(|kind| kind.name != REPLAY)
+    }
+
+    /// A later kind displaces an earlier one of its name.
     pub(super) fn find(&self, name: &str) -> Option<&Kind> {
-        self.kinds.iter().find(|kind| kind.name == name)
+        self.kinds().filter(|kind| kind.name == name).last()
     }
 
     pub fn open(&self, plan: &Plan, id: usize) -> Result<Operator, Error> {
@@ -39,8 +85,14 @@ impl Registry {
         if node.live && !node.inputs.is_empty() {
             return Ok(Operator(Running::Journal(None)));
         }
-        let kind = self.find(&node.kind).ok_or_else(|| Error::failed(format!("unknown kind `{}`", node.kind)))?;
-        (kind.open)(&Opening { plan, id, node })
+        let opening = Opening { plan, id, node };
+        match (node.kind.as_str(), self.kinds.iter().rfind(|kind| kind.name == node.kind)) {
+            (wiring::MERGE, _) => Ok(Operator::stage(wiring::Merge)),
+            (wiring::DEADLINE, _) => Ok(Operator::service(opening.settings::<wiring::Deadline>()?)),
+            (wiring::DELAY, _) => Ok(Operator(Running::Delay(opening.settings()?))),
+            (_, Some(kind)) => (kind.open)(&opening),
+            (unknown, None) => Err(Error::failed(format!("unknown kind `{unknown}`"))),
+        }
     }
 }
 
@@ -53,11 +105,13 @@ pub struct Opening<'a> {
 
 impl Opening<'_> {
     pub fn settings<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        Ok(T::deserialize(&self.node.settings)?)
+        let mut settings = self.node.settings.clone();
+        secrets::reveal(&self.node.name, &mut settings, &self.plan.local.secrets);
+        Ok(T::deserialize(settings)?)
     }
 
     pub fn seed(&self) -> Seed {
-        Seed(self.plan.seed).named(&self.node.name)
+        Seed(self.plan.seed).named(short(&self.node.name))
     }
 
     /// The inputs that come from ports of this name, each with the node behind it.
@@ -75,6 +129,12 @@ impl Opening<'_> {
     /// What the stream at the first input from this port says about itself.
     pub fn about<T: DeserializeOwned>(&self, port: &str) -> Result<T, Error> {
         Ok(T::deserialize(&self.plan.outlet(self.node.inputs[self.input(port)?].from).schema.about)?)
+    }
+
+    /// Whether anything takes what is sent on the outlet with this index.
+    pub fn is_wanted(&self, outlet: usize) -> bool {
+        let (own, outlet) = (&self.node.outlets[outlet], OutletId { node: self.id, outlet });
+        own.is_stored() || self.plan.readers(outlet).next().is_some()
     }
 
     /// The outlets of a port, each with a node that reads it. A split port has one outlet per reader.

@@ -8,7 +8,7 @@ mod schedule;
 use std::collections::{BTreeMap, VecDeque};
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
-use flow::{Error, Key, Operator, Output, Record, Seed, Span, Stage, Time};
+use flow::{Error, Key, Operator, Output, Record, Seed, Span, Stage, Time, state_of};
 use models::Folds;
 use serde::{Deserialize, Serialize};
 
@@ -16,16 +16,15 @@ use self::history::History;
 use self::schedule::{Every, Point, Schedule};
 use crate::round::{Brief, Case, Job, Occasion, Round, SHARED, message};
 use crate::routine::{Routine, Slot};
-use crate::stream::state_of;
 use crate::{Example, Stream};
 
-pub const KIND: Kind = Kind { name: "batcher", reads: &["examples"], feedback: &["advice"], plan, open };
+pub const KIND: Kind = Kind::new::<Settings>("batcher", plan, open).reads(&["examples"]).feedback(&["advice"]);
 
 const MARKED: usize = 0;
 const BRIEFS: usize = 1;
 const PROBES: usize = 48;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Sample {
     /// As many rows of each class from all history, weighted so that the classes count the same.
@@ -34,15 +33,20 @@ enum Sample {
     Latest,
 }
 
-#[derive(Serialize, Deserialize)]
+/// Decides when a round is due, and sends the trainers a batch. With the comparator as its `feedback`, all models
+/// compete only when that is likely to pay.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
+    /// The data between two rounds: a length of time, or a number of labelled rows.
     every: Every,
     /// The most rows in a batch.
     rows: usize,
+    /// Which rows a batch has.
     sample: Sample,
     /// A row counts half after this much labelled time.
     half_life: Span,
+    /// For validation in a contest.
     folds: usize,
     /// Whether each house gets a model of its own.
     per_house: bool,
@@ -62,8 +66,9 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     draft.require((20..=10_000).contains(&settings.rows), "rows", "from 20 to 10,000");
     draft.require((2..=20).contains(&settings.folds), "folds", "from 2 to 20");
     draft.require(settings.half_life >= Span::hours(1), "half_life", "at least \"1h\"");
-    draft.require_single();
     let (schema, stream): (_, Stream) = draft.only("examples")?;
+    let every = if let Every::Time(every) = settings.every { every } else { Span::ZERO };
+    let schema = schema.about(&Stream { every, ..stream.clone() });
     let messages = |port| Port::new(port, stream.messages());
     let member = Member::new(&settings, [Port::new("marked", schema), messages("briefs"), messages("batches").split()]);
     let basis = (stream.basis(), settings.per_house, settings.sample);

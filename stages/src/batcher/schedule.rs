@@ -15,7 +15,7 @@ const REST: u32 = 3;
 const DRIFT: f64 = 3.0;
 
 /// The distance between two rounds.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, schemars::JsonSchema)]
 #[serde(untagged)]
 pub enum Every {
     Time(Span),

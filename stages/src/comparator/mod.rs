@@ -19,14 +19,14 @@ use crate::predictor::{Predictor, sigmoid};
 use crate::round::{Advice, Answer, Brief, Occasion, Round, SHARED, message};
 use crate::{SavedModel, Stream};
 
-pub const KIND: Kind = Kind { name: "comparator", reads: &["briefs", "answers"], feedback: &[], plan, open };
+pub const KIND: Kind = Kind::new::<Settings>("comparator", plan, open).reads(&["briefs", "answers"]);
 
 /// The file of [`Decision`]s in a run's folder.
 pub const ROUNDS: &str = "rounds.jsonl";
 const VERDICTS: usize = 0;
 const ADVICE: usize = 1;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Promote {
     /// A challenger must beat the champion's kind on the same rows. Models are calibrated, and thresholds tuned.
@@ -35,15 +35,17 @@ enum Promote {
     BestSoFar,
 }
 
-#[derive(Serialize, Deserialize)]
+/// Scores the trainers' answers on the same rows, decides which model serves, and says why.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
+    /// The rule by which a model comes to serve.
     promote: Promote,
     /// The standard errors by which a challenger must lead.
     margin: f64,
     /// Whether a blend of the best models and the house's routine takes part.
     blend: bool,
-    /// In log-odds.
+    /// How far past the threshold the log-odds must go to change the answer.
     hysteresis: f32,
     /// How many of its latest promoted models each house keeps on disk, and how many of the others.
     keep: usize,
@@ -60,7 +62,6 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     draft.require((0.0..=100.0).contains(&settings.margin), "margin", "from 0 to 100");
     draft.require((0.0..=5.0).contains(&settings.hysteresis), "hysteresis", "from 0 to 5");
     draft.require(settings.keep > 0, "keep", "at least 1");
-    draft.require_single();
     let (schema, stream): (_, Stream) = draft.only("briefs")?;
     Some(vec![
         Member::new(&settings, [Port::new("verdicts", schema.clone()), Port::new("advice", schema)])
@@ -75,7 +76,8 @@ pub fn model_name<'a, 'b>(trainer: &'a Node, trainers: impl IntoIterator<Item = 
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let all = || opening.plan.of_kind(crate::trainer::KIND.name).map(|node| &opening.plan.nodes[node]);
+    let all = || opening.inputs("answers").map(|(_, node)| node);
+    let is_first = opening.plan.of_kind(KIND.name).next() == Some(opening.id);
     let trainer = |(input, node): (usize, &Node)| (node.name.clone(), (input, model_name(node, all()).into()));
     let (trainers, briefs) = (opening.inputs("answers").map(trainer).collect(), opening.input("briefs")?);
     Ok(Operator::stage(Comparator {
@@ -83,6 +85,7 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
         stream: opening.about("briefs")?,
         briefs,
         trainers,
+        folder: if is_first { PathBuf::new() } else { Path::new("stages").join(&opening.node.stage) },
     }))
 }
 
@@ -90,6 +93,8 @@ struct Comparator {
     settings: Settings,
     stream: Stream,
     briefs: usize,
+    /// Where its rounds and models go. Only the first comparator has the top of the run's folder.
+    folder: PathBuf,
     /// Each trainer's input, and its model's name.
     trainers: BTreeMap<String, (usize, String)>,
 }
@@ -156,7 +161,9 @@ impl Comparator {
         } else {
             Path::new("models/houses").join(key.file_name())
         };
-        let (path, mut stream) = (folder.join(format!("round-{:06}.model", predictor.round)), self.stream.clone());
+        let (path, mut stream) =
+            (self.folder.join(folder).join(format!("round-{:06}.model", predictor.round)), self.stream.clone());
+        stream.history = None;
         stream.houses.retain(|house, _| house == key || key.as_str() == SHARED);
         out.effect(Effect::Store(path.clone(), SavedModel::seal(&stream, time, predictor)?));
         let files = &mut seat.files[usize::from(is_promoted)];
@@ -231,7 +238,10 @@ impl Comparator {
                 file,
                 ..decision
             };
-            out.effect(Effect::Append(ROUNDS.into(), format!("{}\n", serde_json::to_string(&decision)?).into()));
+            out.effect(Effect::Append(
+                self.folder.join(ROUNDS),
+                format!("{}\n", serde_json::to_string(&decision)?).into(),
+            ));
         }
 
         if brief.marked {

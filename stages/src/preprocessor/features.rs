@@ -12,7 +12,7 @@ const DAY: u16 = 24 * 60;
 const LONG_AGO: Span = Span::days(1);
 pub const CLOCK_NAMES: [&str; 5] = ["hour", "hour.sin", "hour.cos", "weekday", "weekend"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Make {
     /// The field itself.
@@ -71,8 +71,8 @@ impl Track {
     pub fn observe(&mut self, kind: FieldKind, time: Time, value: Option<f64>, is_filled: bool) -> Observation {
         let measured = value.filter(|_| !is_filled);
         let change = measured.zip(self.last).map_or(0.0, |(now, (before, _))| now - before);
-        // A counter that falls has been reset.
-        let movement = if kind == FieldKind::Counter { change.max(0.0) } else { change.abs() };
+        let is_amount = matches!(kind, FieldKind::Counter | FieldKind::Amount);
+        let movement = if is_amount { measured.unwrap_or(0.0) } else { change }.abs();
         let silence = self.last.map(|(_, since)| time - since);
         self.last = measured.map(|value| (value, time)).or(self.last);
         self.moved = (movement > 0.0).then_some(time).or(self.moved);

@@ -5,30 +5,32 @@ mod features;
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
-use flow::{Error, Key, Operator, Output, Record, Span, Stage, Time};
+use flow::{Error, Key, Operator, Output, Record, Span, Stage, Time, state_of};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use self::features::{CLOCK_NAMES, Feature, Make, Track, clock};
 use crate::Example;
 use crate::filler::was_filled;
-use crate::stream::{FieldKind, Stream, state_of};
+use crate::stream::{FieldKind, Stream};
 
-pub const KIND: Kind = Kind { name: "preprocessor", reads: &["rows"], feedback: &[], plan, open };
+pub const KIND: Kind = Kind::new::<Settings>("preprocessor", plan, open).reads(&["rows"]);
 
 const MAX_FEATURES: usize = 10_000;
 const MAX_HORIZON_STEPS: f64 = 10_080.0;
 
-#[derive(Serialize, Deserialize)]
+/// Turns a row into features and a label.
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
+    /// The features to make. By default, they follow from each field's kind.
     features: Vec<Declaration>,
     /// How far ahead presence is predicted. Above zero, the label so far is one more flag column.
     horizon: Span,
 }
 
 /// One way of making features, for every column of a kind, for named columns, or else for all.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Declaration {
     make: Make,
@@ -42,8 +44,8 @@ struct Declaration {
 
 impl Default for Settings {
     fn default() -> Self {
-        use FieldKind::{Counter, Flag, Reading};
-        let usual: [(_, _, &[i64]); 12] = [
+        use FieldKind::{Amount, Counter, Flag, Reading};
+        let usual: [(_, _, &[i64]); 17] = [
             (Make::Clock, None, &[]),
             (Make::Value, Some(Reading), &[]),
             (Make::Departure, Some(Reading), &[10, 30, 120, 1440]),
@@ -56,6 +58,11 @@ impl Default for Settings {
             (Make::SinceMove, Some(Flag), &[]),
             (Make::Activity, Some(Counter), &[5, 30, 120]),
             (Make::SinceMove, Some(Counter), &[]),
+            (Make::Value, Some(Counter), &[]),
+            (Make::Departure, Some(Counter), &[120]),
+            (Make::Value, Some(Amount), &[]),
+            (Make::Activity, Some(Amount), &[30, 120]),
+            (Make::Departure, Some(Amount), &[120]),
         ];
         let declare = |(make, kind, minutes): (_, _, &[i64])| Declaration {
             make,
@@ -112,6 +119,7 @@ struct Preprocessor {
     fields: usize,
     kinds: Vec<FieldKind>,
     zones: BTreeMap<Key, TimeZone>,
+    zone: TimeZone,
     features: Vec<Feature>,
     has_clock: bool,
     names: Vec<String>,
@@ -155,6 +163,7 @@ impl Preprocessor {
             fields,
             kinds,
             zones: stream.zones()?,
+            zone: TimeZone::get(&stream.zone).map_err(Error::failed)?,
             features,
             has_clock,
             names,
@@ -186,8 +195,7 @@ impl Stage for Preprocessor {
         // A row may exist only because the motion sensor spoke, and later rows must not be able to tell.
         let mut features = if measured { self.advance(house, &row) } else { self.advance(&mut house.clone(), &row) };
 
-        let local =
-            self.zones.get(&row.key).unwrap_or(&TimeZone::UTC).to_datetime((row.time + self.horizon).timestamp());
+        let local = self.zones.get(&row.key).unwrap_or(&self.zone).to_datetime((row.time + self.horizon).timestamp());
         let [weekday, hour, minute] =
             [local.weekday().to_monday_zero_offset(), local.hour(), local.minute()].map(|part| part as u16);
         let minute_of_week = (weekday * 24 + hour) * 60 + minute;

@@ -1,0 +1,30 @@
+//! A hash of all records that a sink has taken, in constant memory.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+use crate::Record;
+
+/// The sum of each record's hash, which covers its key and time. So it does not depend on how keys interleave.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Digest {
+    sum: u128,
+    #[serde(skip)]
+    scratch: Vec<u8>,
+}
+
+impl Digest {
+    pub fn add(&mut self, Record { key, time, values, .. }: &Record) {
+        self.scratch.clear();
+        self.scratch = postcard::to_extend(&(key, time, values), std::mem::take(&mut self.scratch)).unwrap_or_default();
+        self.sum = self.sum.wrapping_add(XxHash3_128::oneshot(&self.scratch));
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.sum)
+    }
+}

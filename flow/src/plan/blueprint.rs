@@ -1,0 +1,163 @@
+//! The short way to define a kind: one function that checks its settings against its inputs and makes the operator.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::problem::suggest;
+use super::{ANY, Draft, Feed, Kind, Member, Opening, Port, Spot, Surroundings};
+use crate::stage::Running;
+use crate::{Error, Listener, Operator, Schema};
+
+/// What a kind does with its `inputs`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takes {
+    Nothing,
+    /// They must have the same fields, and reach it as one input, in time order.
+    Merged,
+    /// Each keeps its own fields and index.
+    Apart,
+}
+
+/// The settings of a kind. Their doc comments are its reference.
+pub trait Blueprint: Serialize + DeserializeOwned + JsonSchema {
+    const NAME: &'static str;
+    const TAKES: Takes = Takes::Merged;
+
+    /// Fills in what depends on the surroundings, such as the columns of a file. It is called once, for the plan.
+    fn settle(&mut self, _: &Surroundings) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// It is called for the plan and again at each start, so it must not touch the outside yet.
+    fn build(self, site: &mut Site) -> Result<Operator, Fault>;
+}
+
+/// What is wrong with a stage's settings, and where.
+#[derive(Debug)]
+pub struct Fault {
+    path: Vec<String>,
+    /// The text at that path, and a byte in it.
+    within: Option<(String, usize)>,
+    pub message: String,
+    hint: String,
+}
+
+impl Fault {
+    pub fn at(path: &[&str], message: impl Display) -> Self {
+        let path = path.iter().map(|key| key.to_string()).collect();
+        Self { path, within: None, message: message.to_string(), hint: String::new() }
+    }
+
+    /// Fails with the `rule` that the value of `key` must follow, unless it `holds`.
+    pub fn unless(holds: bool, key: &str, rule: &str) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::at(&[key], format!("`{key}` must be {rule}"))) }
+    }
+
+    pub fn within(self, text: &str, offset: usize) -> Self {
+        Self { within: Some((text.into(), offset)), ..self }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: hint.into(), ..self }
+    }
+
+    pub fn no_field(path: &[&str], name: &str, schema: &Schema) -> Self {
+        let known: Vec<_> = schema.known().iter().map(|column| &column.name).collect();
+        Self::at(path, format!("there is no field `{name}`")).hint(suggest(name, &known))
+    }
+}
+
+/// A stage's place in the graph: what it reads, and what it will send.
+pub struct Site<'a> {
+    /// Each with its name, which is that of the stage behind it unless `inputs` is a table.
+    pub inputs: Vec<(String, Schema)>,
+    folder: &'a Path,
+    ports: Vec<Port>,
+    feed: Option<(Schema, Operator)>,
+}
+
+impl Site<'_> {
+    /// The fields of the first input, or of all if they are merged.
+    pub fn input(&self) -> Schema {
+        self.inputs.first().map(|(_, schema)| schema.clone()).unwrap_or_default()
+    }
+
+    /// Adds the usual port. A stage that adds none is a sink.
+    pub fn output(&mut self, schema: Schema) {
+        self.port("out", schema);
+    }
+
+    /// Adds a port, whose index is the number of those before it.
+    pub fn port(&mut self, name: &str, schema: Schema) {
+        self.ports.push(Port::new(name, schema));
+    }
+
+    /// Has a listener's records journalled, and then given to the stage as its input.
+    pub fn listen(&mut self, schema: Schema, listener: impl Listener + 'static) {
+        self.feed = Some((schema, Operator::listener(listener)));
+    }
+
+    /// A path from the settings, which starts at the pipeline's folder.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(path)
+    }
+}
+
+impl Kind {
+    pub const fn of<B: Blueprint>() -> Self {
+        let kind = Self::new::<B>(B::NAME, plan::<B>, open::<B>);
+        if matches!(B::TAKES, Takes::Nothing) { kind } else { kind.reads(&[ANY]) }
+    }
+}
+
+impl Draft<'_, '_> {
+    pub fn fault(&mut self, Fault { path, within, message, hint }: Fault) {
+        let span = Spot::Value(&path.iter().map(String::as_str).collect::<Vec<_>>()).locate(self.table);
+        let span = within.map_or(span.clone(), |(text, offset)| self.problems.within(span, &text, offset));
+        self.problems.add(span, message, hint);
+    }
+}
+
+fn is_finite(operator: &Operator) -> Option<bool> {
+    if let Running::Journal(Some(listener)) = &operator.0 { Some(listener.is_finite()) } else { None }
+}
+
+fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
+    let mut blueprint: B = draft.settings()?;
+    blueprint.settle(draft.surroundings).map_err(|fault| draft.fault(fault)).ok()?;
+    let mut inputs = draft.inputs()?;
+    if B::TAKES == Takes::Merged {
+        let (first, schema) = inputs.first()?;
+        if let Some((other, unlike)) = inputs.iter().find(|(_, other)| other.columns != schema.columns) {
+            let message = format!("`{first}` sends ({schema}), but `{other}` sends ({unlike})");
+            draft.fault(Fault::at(&["inputs"], message).hint("make them alike with `select` or `map`, or `join` them"));
+            return None;
+        }
+        inputs.truncate(1);
+    }
+    let settings = serde_json::json!(blueprint);
+    let basis = serde_json::json!([settings, inputs.iter().map(|(_, schema)| &schema.columns).collect::<Vec<_>>()]);
+    let mut site = Site { inputs, folder: &draft.surroundings.folder, ports: Vec::new(), feed: None };
+    let operator = blueprint.build(&mut site).map_err(|fault| draft.fault(fault)).ok()?;
+    let feed = site.feed.map(|(schema, listener)| Feed {
+        settings: settings.clone(),
+        port: Port::new("messages", schema),
+        live: true,
+        finite: is_finite(&listener) == Some(true),
+    });
+    let (merged, live) = (B::TAKES == Takes::Merged, is_finite(&operator).is_some());
+    Some(vec![Member { feeds: feed.into_iter().collect(), merged, live, basis, ..Member::new(&settings, site.ports) }])
+}
+
+fn open<B: Blueprint>(opening: &Opening) -> Result<Operator, Error> {
+    let Opening { plan, node, .. } = opening;
+    let schemas = node.inputs.iter().map(|input| plan.outlet(input.from).schema.clone());
+    let inputs = node.labels.iter().cloned().zip(schemas).collect();
+    let mut site = Site { inputs, folder: &plan.local.folder, ports: Vec::new(), feed: None };
+    let operator = opening.settings::<B>()?.build(&mut site).map_err(|fault| Error::failed(fault.message))?;
+    Ok(site.feed.filter(|_| node.helper).map_or(operator, |(_, listener)| listener))
+}
