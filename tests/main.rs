@@ -7,6 +7,7 @@ mod commands;
 mod compare;
 mod exports;
 mod fairness;
+mod files;
 mod gateway;
 mod live;
 mod recovery;

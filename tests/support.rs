@@ -138,6 +138,7 @@ impl Desk {
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
         // A developer's own MLflow server is none of the tests' business.
         command.env_remove("MLFLOW_TRACKING_URI").env_remove("MLFLOW_EXPERIMENT_NAME");
+        command.env("XDG_CACHE_HOME", self.path(".cache"));
         command
     }
 

@@ -1,7 +1,9 @@
 use std::path::{Path, PathBuf};
 
-use datasets::{CATALOGUE, GATEWAY, TableWriter};
+use connectors::download;
+use datasets::{CATALOGUE, Dataset, GATEWAY, TableWriter};
 use flow::plan::{OutletId, Registry};
+use indicatif::{ProgressBar, ProgressStyle};
 use stages::Stream;
 
 use crate::pipeline::{Pipeline, drain, require_new};
@@ -11,6 +13,13 @@ use crate::{Failure, print};
 pub enum Command {
     /// Show the data sets that a gateway recognises, with their credits
     List,
+    /// Download a public set into the cache, where a pipeline finds it by its name
+    Fetch {
+        name: String,
+        /// An address under which the publishers' archives lie instead
+        #[arg(long, value_name = "URL", env = "MLFLOW_IOT_MIRROR")]
+        mirror: Option<String>,
+    },
     /// Write the gateways' rows as a table
     Export {
         #[command(flatten)]
@@ -26,8 +35,36 @@ pub fn main(command: &Command, registry: &Registry) -> Result<(), Failure> {
         Command::List => CATALOGUE
             .iter()
             .try_for_each(|set| print(format_args!("{}\n  {}\n  {}\n", set.name, set.description, set.credit))),
+        Command::Fetch { name, mirror } => fetch(name, mirror.as_deref()),
         Command::Export { pipeline, to } => export(pipeline, to, registry),
     }
+}
+
+fn fetch(name: &str, mirror: Option<&str>) -> Result<(), Failure> {
+    let known = Dataset::stored().iter().map(|set| set.name).collect::<Vec<_>>().join(", ");
+    let set = Dataset::named(name)
+        .ok_or_else(|| Failure::call(format!("there is no set `{name}` to fetch, only {known}")))?;
+    let address = set
+        .address
+        .ok_or_else(|| Failure::call(format!("the files of `{name}` have no known address; {}", set.how_to_get())))?;
+    let archive = address.rsplit('/').next().unwrap_or_default();
+    let (address, folder) =
+        (mirror.map_or(address.into(), |mirror| format!("{}/{archive}", mirror.trim_end_matches('/'))), set.folder()?);
+    print(format_args!("Data: {}\n", set.credit))?;
+    if !folder.exists() {
+        let style = ProgressStyle::with_template("{bar:40} {bytes} of {total_bytes}").map_err(Failure::run)?;
+        let bar = ProgressBar::no_length().with_style(style);
+        download::fetch(set, &address, &folder, |done, length| {
+            bar.set_length(length.unwrap_or(done));
+            bar.set_position(done);
+        })?;
+    } else if !download::is_fetched(set, &folder) {
+        return Err(Failure::call(format!(
+            "{} holds other files than the published ones; remove it to fetch them",
+            folder.display()
+        )));
+    }
+    print(format_args!("`{name}` is in {}. A pipeline finds it with: data = \"{name}\"\n", folder.display()))
 }
 
 fn export(pipeline: &Pipeline, to: &Path, registry: &Registry) -> Result<(), Failure> {
@@ -57,5 +94,6 @@ fn export(pipeline: &Pipeline, to: &Path, registry: &Registry) -> Result<(), Fai
     }
     writer.finish()?;
     let what = if streams.iter().any(|stream| stream.simulated) { "simulated rows" } else { "rows" };
-    print(format_args!("Wrote {} {what} to {}\nData: {}\n", report::grouped(rows), to.display(), credits.join("; ")))
+    let credits: String = credits.iter().map(|credit| format!("Data: {credit}\n")).collect();
+    print(format_args!("Wrote {} {what} to {}\n{credits}", report::grouped(rows), to.display()))
 }

@@ -1,12 +1,57 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use datasets::{Dates, Decimal, Files, Layout, Proposal, Wishes};
+use flow::Span;
+use serde_json::Value as Json;
 
 use crate::pipeline::require_new;
 use crate::{Failure, print};
+
+const WIDTH: usize = 116;
+/// Shorter data is trained on more often than daily.
+const SHORT: Span = Span::days(3);
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(default_value = "pipeline")]
     example: Example,
+    /// Write a pipeline for this file or folder instead
+    #[arg(long, value_name = "PATH", conflicts_with = "example")]
+    from: Option<PathBuf>,
+    /// The column or sensor to predict. With several, any of them means presence
+    #[arg(long, value_name = "NAME", requires = "from")]
+    label: Vec<String>,
+    /// Where the houses are, such as Europe/Lisbon
+    #[arg(long, value_name = "ZONE", requires = "from", value_parser = zone)]
+    timezone: Option<String>,
+    #[command(flatten, next_help_heading = "Layout of the files, where it is not found")]
+    layout: LayoutArguments,
+}
+
+#[derive(clap::Args)]
+#[group(requires = "from")]
+struct LayoutArguments {
+    /// What each file in the folder is: houses, sensors or periods
+    #[arg(long, value_name = "PART", value_parser = word::<Files>)]
+    files: Option<Files>,
+    /// The column of times; twice for a date and a time of day
+    #[arg(long, value_name = "COLUMN")]
+    time: Option<Vec<String>>,
+    /// day-first or month-first
+    #[arg(long, value_name = "ORDER", value_parser = word::<Dates>)]
+    dates: Option<Dates>,
+    /// point or comma
+    #[arg(long, value_name = "MARK", value_parser = word::<Decimal>)]
+    decimal: Option<Decimal>,
+    /// The column that names each row's house; alone for none
+    #[arg(long, value_name = "COLUMN", num_args = 0..)]
+    house: Option<Vec<String>>,
+    /// The column that names each row's sensor; alone for none
+    #[arg(long, value_name = "COLUMN", num_args = 0..)]
+    entity: Option<Vec<String>>,
+    /// The column that holds that sensor's value
+    #[arg(long, value_name = "COLUMN")]
+    value: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -21,15 +66,135 @@ enum Example {
     UciRoom,
 }
 
-pub fn main(arguments: &Arguments) -> Result<(), Failure> {
-    let (text, data) = match arguments.example {
+/// An option's value, spelled as in a pipeline.
+pub fn word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(text.into())
+}
+
+fn zone(name: &str) -> Result<String, &'static str> {
+    jiff::tz::TimeZone::get(name).map(|_| name.into()).map_err(|_| "a zone is named as in Europe/Lisbon")
+}
+
+/// One key of a pipeline. JSON's strings are also TOML's.
+fn assignment(key: &str, value: &Json) -> String {
+    let items = match value {
+        Json::Object(entries) => {
+            return entries
+                .iter()
+                .map(|(name, value)| assignment(&format!("{key}.{}", Json::from(name.as_str())), value))
+                .collect();
+        }
+        Json::Array(items) => items.iter().map(Json::to_string).collect::<Vec<_>>(),
+        plain => return format!("{key} = {plain}\n"),
+    };
+    let line = format!("{key} = [{}]\n", items.join(", "));
+    if line.len() <= WIDTH {
+        return line;
+    }
+    let mut lines = vec![String::new()];
+    for item in items {
+        match lines.last_mut().filter(|last| last.len() + item.len() + 3 <= WIDTH) {
+            Some(last) => *last += &format!(" {item},"),
+            None => lines.push(format!(" {item},")),
+        }
+    }
+    format!("{key} = [\n {}\n]\n", lines.join("\n "))
+}
+
+fn comment(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "files" => "Each file is one of \"houses\", \"sensors\" or \"periods\".",
+        "jitter" => "A time this close before a whole minute counts as that minute.",
+        "house" => "The column that names each row's house.",
+        "entity" => "The column that names each row's sensor.",
+        "step" => "There is a row for each step. A reading stands for `hold` when no other follows.",
+        "readings" => "Averaged over each step.",
+        "flags" => "On if they were on at any moment of the step.",
+        "counters" => "Totals, of which a step holds the growth.",
+        "amounts" => "Quantities per interval, summed over each step.",
+        "states" => "Each value becomes a flag of its own.",
+        "label" => "What is predicted.",
+        _ => return None,
+    })
+}
+
+fn render(data: &str, proposal: &Proposal) -> String {
+    let mut text = "# Predicts presence, with a model per house that is trained again as data comes.\n".to_owned();
+    text += "# Every setting is described in docs/files.md and docs/pipelines.md.\n\n[stages.gateway]\n";
+    text += &assignment("data", &data.into());
+    if !proposal.settings.contains_key("timezone") {
+        text += "# Days, and times without an offset, are in UTC unless you set: timezone = \"Europe/Lisbon\"\n";
+    }
+    for (key, value) in &proposal.settings {
+        text.extend(comment(key).map(|comment| format!("# {comment}\n")));
+        text += &assignment(key, value);
+    }
+    if !proposal.has_label {
+        text += "# `run` needs something to predict, such as: label = \"occupancy\"\n";
+    }
+    let stages = include_str!("../../pipelines/pipeline.toml");
+    let stages = &stages[stages.find("\n[stages.aggregator]").unwrap_or(0)..];
+    let every = Span((proposal.length.0 / 6 / proposal.step.0).max(1) * proposal.step.0);
+    text + &if proposal.length < SHORT { stages.replace("\"24h\"", &format!("\"{every}\"")) } else { stages.into() }
+}
+
+/// A pipeline for some files, and what to tell about it.
+fn from_files(path: &Path, arguments: &Arguments) -> Result<(String, String), Failure> {
+    let LayoutArguments { files, time, dates, decimal, house, entity, value } = &arguments.layout;
+    let [time, house, entity] = [time, house, entity].map(|names| names.clone().map(Into::into));
+    let layout = Layout {
+        files: *files,
+        time,
+        dates: *dates,
+        jitter: None,
+        decimal: *decimal,
+        house,
+        entity,
+        value: value.clone(),
+    };
+    let wishes = Wishes { layout, label: arguments.label.clone(), timezone: arguments.timezone.clone() };
+    let proposal = Proposal::of(path, &wishes).map_err(|error| {
+        let (message, keys) = (error.to_string(), ["time", "dates", "decimal", "timezone", "entity"]);
+        let named = keys
+            .iter()
+            .find(|key| ["set", "with", "check"].iter().any(|verb| message.contains(&format!("{verb} `{key}`"))));
+        Failure::call(format!(
+            "{message}{}",
+            named.map_or(String::new(), |key| format!("\nFor init, that is the option --{key}."))
+        ))
+    })?;
+    let next = match proposal.has_label {
+        true => "Next: mlflow-iot run pipeline.toml",
+        false => {
+            "No label was found, and `run` needs one: a column that says when someone is there, named with --label.\n\
+            Next: mlflow-iot datasets export pipeline.toml --to rows.csv"
+        }
+    };
+    Ok((
+        render(&path.to_string_lossy(), &proposal),
+        format!("{}\nWrote pipeline.toml. {next}", proposal.notes.join("\n")),
+    ))
+}
+
+fn example(example: Example) -> (String, String) {
+    let (text, first) = match example {
         Example::Pipeline => (include_str!("../../pipelines/pipeline.toml"), ""),
         Example::Paper => (include_str!("../../pipelines/paper.toml"), ""),
-        Example::UciOccupancy => (include_str!("../../pipelines/uci-occupancy.toml"), " --data FOLDER"),
-        Example::UciRoom => (include_str!("../../pipelines/uci-room.toml"), " --data FOLDER"),
+        Example::UciOccupancy => {
+            (include_str!("../../pipelines/uci-occupancy.toml"), "mlflow-iot datasets fetch uci-occupancy && ")
+        }
+        Example::UciRoom => (include_str!("../../pipelines/uci-room.toml"), "mlflow-iot datasets fetch uci-room && "),
     };
+    (text.into(), format!("Wrote pipeline.toml. Next: {first}mlflow-iot run pipeline.toml"))
+}
+
+pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let path = Path::new("pipeline.toml");
     require_new(path)?;
+    let (text, report) = match &arguments.from {
+        Some(from) => from_files(from, arguments)?,
+        None => example(arguments.example),
+    };
     std::fs::write(path, text).map_err(|cause| Failure::run(format!("cannot write pipeline.toml: {cause}")))?;
-    print(format_args!("Wrote pipeline.toml. Next: mlflow-iot run pipeline.toml{data}\n"))
+    print(format_args!("{report}\n"))
 }

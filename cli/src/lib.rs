@@ -31,7 +31,7 @@ use crate::failure::Failure;
 #[derive(Parser)]
 #[command(name = "mlflow-iot", version)]
 enum Command {
-    /// Write an example pipeline to ./pipeline.toml
+    /// Write ./pipeline.toml: an example, or one for your own data
     Init(init::Arguments),
     /// Report everything that is wrong with a pipeline
     Check(pipeline::Pipeline),
@@ -56,7 +56,7 @@ enum Command {
     /// Measure the transports
     #[command(subcommand)]
     Bench(bench::Command),
-    /// List the data sets, or export a pipeline's rows
+    /// List or fetch the public data sets, or export a pipeline's rows
     #[command(subcommand)]
     Datasets(datasets::Command),
     /// One process of a run. Its name is only there for process lists.

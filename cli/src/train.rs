@@ -11,7 +11,7 @@ use crate::{Failure, print, tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A CSV or Parquet file. Every column of numbers but the label is a feature
+    /// A CSV, JSON, Parquet or workbook file. Every column of numbers or of a few words gives features
     table: PathBuf,
     /// The column to predict
     #[arg(long, value_name = "COLUMN")]
@@ -19,6 +19,9 @@ pub struct Arguments {
     /// One or more of lr, svm, knn, tree, forest, mlp and boost
     #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "lr,svm,knn,tree,forest,mlp,boost")]
     model: Vec<Kind>,
+    /// point or comma, for a file in which no number shows what 1,234 means
+    #[arg(long, value_name = "MARK", value_parser = crate::init::word::<datasets::Decimal>)]
+    decimal: Option<datasets::Decimal>,
     /// The number of folds, each a run of consecutive rows
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(2..))]
     folds: u16,
@@ -34,7 +37,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let Table { features, values, labels, notes } =
-        Table::read(&arguments.table, &arguments.label).map_err(Failure::call)?;
+        Table::read(&arguments.table, &arguments.label, arguments.decimal).map_err(Failure::call)?;
     notes.iter().for_each(|note| tell(format_args!("note: {note}")));
     if labels.len() < arguments.folds.into() {
         return Err(Failure::call(format!("{} labelled rows cannot fill {} folds", labels.len(), arguments.folds)));

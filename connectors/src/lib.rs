@@ -1,5 +1,6 @@
 //! Outside systems, a module each, and the live gateway that reads from them.
 
+pub mod download;
 mod live;
 mod message;
 pub mod mlflow;

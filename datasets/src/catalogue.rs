@@ -1,13 +1,16 @@
 //! The data sets that a gateway recognises, with their credits and their usual settings.
 
-use flow::Span;
+use std::path::PathBuf;
+
+use flow::{Error, Span};
 use stages::FieldKind::{self, Context, Flag, Reading};
 
+use crate::cell::is_named;
 use crate::{Field, Shaping};
 
 /// How a set's files are laid out.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Shape {
+enum Shape {
     /// A file per house, and a JSON message per line, sent when something changed.
     Messages,
     /// A column per field, sampled at a steady rate. All files are of one building.
@@ -19,13 +22,15 @@ pub struct Dataset {
     pub name: &'static str,
     pub description: &'static str,
     pub credit: &'static str,
-    pub(crate) shape: Shape,
+    shape: Shape,
     /// The columns that together give a line's time.
-    pub(crate) time: &'static [&'static str],
-    /// The column by which a file is recognised: the message, or the label.
-    pub(crate) mark: &'static str,
-    /// Whether its clock writes some whole minutes as second 59 of the minute before.
-    pub(crate) jitters: bool,
+    time: &'static [&'static str],
+    /// The column of messages, or that of the label.
+    mark: &'static str,
+    /// Where its publisher keeps it as a zip archive, if that is known.
+    pub address: Option<&'static str>,
+    /// The data files in that archive, each with its SHA-256 checksum.
+    pub files: &'static [(&'static str, &'static str)],
     pub(crate) zone: &'static str,
     /// (name, source, kind)
     fields: &'static [(&'static str, &'static str, FieldKind)],
@@ -38,7 +43,8 @@ const HOMES: Dataset = Dataset {
     shape: Shape::Messages,
     time: &["date"],
     mark: "info",
-    jitters: false,
+    address: None,
+    files: &[],
     zone: "Europe/Lisbon",
     // `illuminance` is left out, since it comes from the motion sensor and gives the label away.
     fields: &[
@@ -69,7 +75,12 @@ pub static CATALOGUE: [Dataset; 4] = [
         shape: Shape::Samples,
         time: &["date"],
         mark: "Occupancy",
-        jitters: true,
+        address: Some("https://archive.ics.uci.edu/static/public/357/occupancy+detection.zip"),
+        files: &[
+            ("datatest.txt", "1b92c7c1b2838963464fa891a610cf3c5db4becb7189189b29b330107a584c7f"),
+            ("datatraining.txt", "b2c4d0ce2b9e4e453c476f7125ef31aeec2d1f5c7f5572d0e80de3df6521ab56"),
+            ("datatest2.txt", "d026d1bd5aeccd4aff4f3b3710d48e40613bd5fc370db7e61bbdcaa50d985095"),
+        ],
         zone: "UTC",
         fields: &[
             ("temperature", "Temperature", Reading),
@@ -86,7 +97,8 @@ pub static CATALOGUE: [Dataset; 4] = [
         shape: Shape::Samples,
         time: &["Date", "Time"],
         mark: "Room_Occupancy_Count",
-        jitters: false,
+        address: Some("https://archive.ics.uci.edu/static/public/864/room+occupancy+estimation.zip"),
+        files: &[("Occupancy_Estimation.csv", "c45435825ae81535ea227ddae0cac3cf7d4e3158fa4d9eea014d660b9848d2fb")],
         zone: "UTC",
         fields: &[
             ("s1_temp", "S1_Temp", Reading),
@@ -115,8 +127,48 @@ impl Dataset {
     }
 
     /// The sets that come in files.
-    pub(crate) fn stored() -> &'static [Self] {
+    pub fn stored() -> &'static [Self] {
         &CATALOGUE[1..]
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::stored().iter().find(|set| set.name == name)
+    }
+
+    /// The set that has these headings, and no others.
+    pub(crate) fn recognise(headings: &[&str]) -> Option<&'static Self> {
+        Self::stored().iter().find(|set| {
+            let fields = set.fields.iter().filter(|_| !set.is_log()).map(|(_, from, _)| from);
+            let own: Vec<_> = set.time.iter().chain([&set.mark]).chain(fields).collect();
+            own.iter().all(|name| headings.iter().any(|heading| is_named(heading, name)))
+                && own.len() == headings.iter().filter(|heading| !heading.is_empty()).count()
+        })
+    }
+
+    pub(crate) fn is_log(&self) -> bool {
+        self.shape == Shape::Messages
+    }
+
+    /// Its place in the user's cache.
+    pub fn folder(&self) -> Result<PathBuf, Error> {
+        let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let cache = named.or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        Ok(cache
+            .ok_or_else(|| Error::failed("there is no cache folder; set XDG_CACHE_HOME"))?
+            .join("mlflow-iot/datasets")
+            .join(self.name))
+    }
+
+    pub fn how_to_get(&self) -> String {
+        match (self.address, self.folder()) {
+            (Some(_), _) => {
+                format!("get them with `mlflow-iot datasets fetch {}`, or give their folder with --data", self.name)
+            }
+            (None, Ok(folder)) => {
+                format!("get them by their DOI ({}), and unpack them into {}", self.credit, folder.display())
+            }
+            (None, Err(_)) => format!("get them by their DOI ({}), and give their folder with --data", self.credit),
+        }
     }
 
     /// Its usual settings.

@@ -1,20 +1,21 @@
-//! The `gateway` kind: finds the houses in a pipeline's data, and gives each a source and a gateway stage.
+//! The `gateway` kind for data that has an end: finds the houses, and gives them sources of rows.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
-use flow::{Error, Key, Operator, Seed};
-use jiff::tz::TimeZone;
+use flow::{Error, Key, Operator, Seed, Span};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use stages::Stream;
 
-use crate::catalogue::{Dataset, Shape};
-use crate::layout::{Layout, check_usable};
+use crate::catalogue::Dataset;
+use crate::folder::Folder;
+use crate::layout::KEYS;
 use crate::replay::Replay;
-use crate::shaping::{MAX_HOUSES, Shapes, Shaping};
+use crate::shaping::MAX_HOUSES;
 use crate::simulator::{Scenario, Simulator};
-use crate::{Rows, failure};
+use crate::sorting::Script;
+use crate::{Field, Label, Layout, Proposal, Rows, Shapes, Shaping, Wishes};
 
 pub const KIND: Kind = Kind::new::<Described>("gateway", plan, open);
 
@@ -25,13 +26,15 @@ struct Described {
     #[schemars(flatten)]
     settings: Settings,
     #[schemars(flatten)]
+    layout: Layout,
+    #[schemars(flatten)]
     shapes: Shapes,
 }
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 struct Settings {
-    /// `"simulated"`, a file or a folder.
+    /// `"simulated"`, the name of a public set, a file or a folder.
     data: Option<PathBuf>,
     /// The size of the simulated data.
     simulator: Scenario,
@@ -40,101 +43,140 @@ struct Settings {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Origin {
-    Files(Vec<PathBuf>),
+    Files(Script),
     Simulated { scenario: Scenario, number: u32 },
 }
 
 #[derive(Serialize, Deserialize)]
-struct House {
+struct Feed {
     data: Origin,
     #[serde(flatten)]
     shaping: Shaping,
 }
 
-type Houses = Vec<(String, Origin)>;
+/// The houses of one member, each with its zone.
+type Houses = Vec<(String, String)>;
 
-/// The data files at a path. In a folder, text files that hold no data, such as a licence, are passed over.
-fn files_at(path: &Path) -> Result<Vec<(PathBuf, &'static Dataset)>, Error> {
-    let recognise = |path: PathBuf| Layout::of(&path).map(|layout| (path, layout.dataset));
-    if !path.is_dir() {
-        return Ok(vec![recognise(path.into())?]);
+fn member(houses: &Houses, feed: Feed, dataset: Option<&Dataset>, layout: &Layout) -> Member {
+    let mut stream = Stream {
+        houses: houses.iter().map(|(house, zone)| (house.as_str().into(), zone.clone())).collect(),
+        simulated: dataset == Some(Dataset::simulated()),
+        credits: dataset.iter().map(|set| set.credit.into()).collect(),
+        ..feed.shaping.stream([""; 0])
+    };
+    if let Some(recipe) = stream.recipe[0].1.as_object_mut() {
+        recipe.extend(json!(layout).as_object().cloned().unwrap_or_default());
     }
-    let listed = std::fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let listed: BTreeSet<PathBuf> = listed.map_err(|cause| failure(path, cause))?;
-    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let is_csv = |file: &Path| file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
-    let visible = listed.into_iter().filter(|file| file.is_file() && !is_hidden(file));
-    let found = visible.map(|file| (is_csv(&file), recognise(file))).filter(|(is_csv, found)| *is_csv || found.is_ok());
-    found.map(|(_, found)| found).collect()
+    let name = if let [(house, _)] = &houses[..] { Some(house.clone()) } else { None };
+    Member { name, ..Member::new(&feed, [Port::new("rows", stream.rows())]) }
 }
 
-fn houses_at(path: &Path) -> Result<(&'static Dataset, Houses), Error> {
-    let path = &path.canonicalize().map_err(|cause| failure(path, cause))?;
-    let files = files_at(path)?;
-    let (first, dataset) = files.first().ok_or_else(|| failure(path, "it holds no data file"))?;
-    if let Some((other, _)) = files.iter().find(|(_, other)| other != dataset) {
-        return Err(failure(other, format!("it is not of the same data set as {}", first.display())));
+/// Members that need no files: simulated houses, or a stand-in for a public set in a plan that is only looked at.
+fn built_in(draft: &mut Draft, shapes: &Shapes, set: &Dataset, names: Vec<String>, scenario: Scenario) -> Vec<Member> {
+    shapes.check_houses(draft, &names);
+    let all = shapes.over(draft, set.shaping());
+    let member = |(number, name): (u32, String)| {
+        let feed = Feed { data: Origin::Simulated { scenario, number }, shaping: shapes.of(&name, &all) };
+        member(&vec![(name, feed.shaping.timezone.clone())], feed, Some(set), &Layout::default())
+    };
+    (0..).zip(names).map(member).collect()
+}
+
+/// The files, and the settings for whatever is not written. Without fields, those are what `init` would write.
+fn usual(path: &Path, layout: Layout, shapes: &Shapes) -> Result<(Folder, Shaping, Vec<String>), Error> {
+    let folder = Folder::open(path, &layout)?;
+    let is_logged = folder.inputs.iter().any(|input| input.roles.is_logged);
+    let (step, hold) = (Span::minutes(1), if is_logged { Span::FOREVER } else { Span::ZERO });
+    let plain = Shaping {
+        step,
+        hold,
+        presence_hold: Span::minutes(10),
+        timezone: "UTC".into(),
+        fields: Vec::new(),
+        label: None,
+    };
+    if folder.dataset.is_some() || !shapes.listed().is_empty() {
+        let usual = folder.dataset.map_or(plain, Dataset::shaping);
+        return Ok((folder, usual, Vec::new()));
     }
-    if files.iter().any(|(file, _)| file.to_str().is_none()) {
-        return Err(failure(path, "a file's name is not UTF-8 text"));
+    let label = shapes.label.clone().map(|label| label.field().sources().to_vec()).unwrap_or_default();
+    let timezone = Some(shapes.timezone.clone().unwrap_or("UTC".into()));
+    let (mut proposal, folder) = Proposal::with_folder(folder, &Wishes { layout, label, timezone })?;
+    proposal.settings.retain(|key, _| !KEYS.contains(&key.as_str()));
+    let chosen: Shapes = serde_json::from_value(proposal.settings.into())?;
+    let (step, hold, fields) = (chosen.step.unwrap_or(step), chosen.hold.unwrap_or(hold), chosen.listed());
+    Ok((folder, Shaping { step, hold, fields, label: chosen.label.map(Label::field), ..plain }, proposal.notes))
+}
+
+/// A sensor may be silent in an export, but a column that is missing is a mistake. Only a run needs the label.
+fn check_sources(draft: &mut Draft, folder: &mut Folder, all: &Shaping) -> Result<(), Error> {
+    let is_log = folder.dataset.is_some_and(Dataset::is_log);
+    let wanted = all.fields.iter().chain(all.label.iter().filter(|_| draft.surroundings.runs)).filter(|_| !is_log);
+    let (missing, names) = folder.lacking(wanted.collect())?;
+    let is_wide = folder.inputs.iter().all(|input| input.roles.value.is_none() && input.roles.message.is_none());
+    let mut sources: Vec<_> = missing.iter().flat_map(|field: &&Field| field.sources()).map(String::as_str).collect();
+    sources.dedup();
+    let message = format!("the data has no `{}`, only {}", sources.join("`, `"), flow::excerpt(&names.join(", "), 600));
+    match () {
+        () if missing.is_empty() => {}
+        () if is_wide || missing.iter().any(|field| all.label.as_ref() == Some(*field)) => {
+            return Err(Error::Failed(message));
+        }
+        () => draft.note(&message),
     }
-    let mut houses = BTreeMap::<String, Vec<PathBuf>>::new();
-    for (file, _) in &files {
-        let stem = file.file_stem().and_then(|stem| stem.to_str()).filter(|_| dataset.shape == Shape::Messages);
-        houses.entry(stem.unwrap_or(dataset.name).into()).or_default().push(file.clone());
-    }
-    Ok((dataset, houses.into_iter().map(|(name, files)| (name, Origin::Files(files))).collect()))
+    Ok(())
+}
+
+fn from_files(draft: &mut Draft, path: &Path, layout: Layout, shapes: &Shapes) -> Result<Vec<Member>, Error> {
+    let (mut folder, usual, notes) = usual(path, layout, shapes)?;
+    notes.iter().for_each(|note| draft.note(note));
+    let (all, names) = (shapes.over(draft, usual), folder.houses()?);
+    shapes.check_houses(draft, &names);
+    check_sources(draft, &mut folder, &all)?;
+    let zone = |house: String| (shapes.timezones.get(&house).unwrap_or(&all.timezone).clone(), house);
+    let houses: Houses = names.into_iter().map(zone).map(|(zone, house)| (house, zone)).collect();
+    let is_shared = houses.len() > MAX_HOUSES || folder.inputs.iter().any(|input| !input.roles.house.is_empty());
+    let member = |houses: &[(String, String)]| {
+        let inputs = folder.inputs.iter().filter(|input| is_shared || input.house == houses[0].0).cloned().collect();
+        let is_zone_assumed = all.timezone == "UTC" && shapes.timezone.is_none() && shapes.timezones.is_empty();
+        let script = Script { inputs, houses: houses.into(), is_zone_assumed, is_history: false };
+        let shaping = if is_shared { all.clone() } else { shapes.of(&houses[0].0, &all) };
+        member(&houses.into(), Feed { data: Origin::Files(script), shaping }, folder.dataset, &folder.layout)
+    };
+    Ok(houses.chunks(if is_shared { houses.len().max(1) } else { 1 }).map(member).collect())
 }
 
 fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
-    let (settings, shapes): (Settings, _) = (draft.take(&["data", "simulator"])?, Shapes::read(draft)?);
-    draft.require(settings.simulator.is_sound(), "simulator", "1 to 250 houses over 1 to 3,660 days");
-    let named = Dataset::stored().iter().find(|set| settings.data.as_deref() == Some(Path::new(set.name)));
-    let written =
-        settings.data.filter(|data| data != Path::new("simulated")).map(|data| draft.surroundings.folder.join(data));
+    let (Settings { data, simulator }, layout) = (draft.take(&["data", "simulator"])?, draft.take::<Layout>(&KEYS)?);
+    let shapes = Shapes::read(draft)?;
+    draft.require(simulator.is_sound(), "simulator", "1 to 250 houses over 1 to 3,660 days");
+    draft.require(layout.jitter.is_none_or(|jitter| jitter <= Span::seconds(30)), "jitter", "at most \"30s\"");
+    let named = data.as_deref().and_then(Path::to_str).and_then(Dataset::named);
+    let written = data.filter(|data| data != Path::new("simulated")).map(|data| draft.surroundings.folder.join(data));
     let hint = if draft.surroundings.data.is_some() { "replaced by --data" } else { "" };
-    let missing = named.filter(|_| draft.surroundings.data.is_none() && !written.as_deref().is_some_and(Path::exists));
-    let found = match (missing, draft.surroundings.data.clone().or(written)) {
-        (Some(set), _) if draft.surroundings.dry => Ok((set, vec![(set.name.into(), Origin::Files(Vec::new()))])),
-        (Some(set), _) => {
-            Err(Error::failed(format!("the files of `{}` are not built in; give their folder with --data", set.name)))
-        }
-        (None, Some(path)) => houses_at(&path),
-        (None, None) => {
-            let (scenario, count) = (settings.simulator, settings.simulator.houses.min(MAX_HOUSES as u32));
-            let house = |number| (format!("simulated-{:02}", number + 1), Origin::Simulated { scenario, number });
-            Ok((Dataset::simulated(), (0..count).map(house).collect()))
+    let members = match (draft.surroundings.data.clone(), written, named) {
+        (None, Some(path), Some(set)) if !path.exists() => match set.folder() {
+            Ok(folder) if folder.exists() => from_files(draft, &folder, layout, &shapes),
+            _ if draft.surroundings.dry => Ok(built_in(draft, &shapes, set, vec![set.name.into()], simulator)),
+            _ => Err(Error::failed(format!("the files of `{}` are not here; {}", set.name, set.how_to_get()))),
+        },
+        (Some(path), ..) | (_, Some(path), _) => from_files(draft, &path, layout, &shapes),
+        (None, None, _) => {
+            let names = (1..=simulator.houses.min(MAX_HOUSES as u32)).map(|number| format!("simulated-{number:02}"));
+            Ok(built_in(draft, &shapes, Dataset::simulated(), names.collect(), simulator))
         }
     };
-    let (dataset, houses) =
-        found.map_err(|error| draft.problem(Spot::Value(&["data"]), error.to_string(), hint)).ok()?;
-    if houses.len() > MAX_HOUSES {
-        draft.problem(Spot::Value(&["data"]), format!("{} houses exceed the limit of {MAX_HOUSES}", houses.len()), "");
-        return None;
-    }
-    shapes.check_houses(draft, &houses.iter().map(|(name, _)| name).collect::<Vec<_>>());
-    let all = shapes.over(draft, dataset.shaping());
-    let member = |(name, data): (String, Origin)| {
-        let house = House { data, shaping: shapes.of(&name, &all) };
-        if let Origin::Files(files) = &house.data {
-            for error in files.iter().filter_map(|file| check_usable(file, &house.shaping, &TimeZone::UTC).err()) {
-                draft.problem(Spot::Value(&["data"]), error.to_string(), hint);
-            }
-        }
-        let (simulated, credits) = (dataset == Dataset::simulated(), vec![dataset.credit.into()]);
-        let rows = Stream { simulated, credits, ..house.shaping.stream([&name]) }.rows();
-        Member { name: Some(name), ..Member::new(&house, [Port::new("rows", rows)]) }
-    };
-    Some(houses.into_iter().map(member).collect())
+    members.map_err(|error| draft.problem(Spot::Value(&["data"]), error.to_string(), hint)).ok()
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let (house, House { data, shaping }) =
-        (Key::from(opening.node.member.as_deref().unwrap_or_default()), opening.settings()?);
-    let zone = TimeZone::get(&shaping.timezone).map_err(Error::failed)?;
+    let Feed { data, shaping } = opening.settings()?;
     Ok(match data {
-        Origin::Files(files) => Operator::source(Rows::new(Replay::open(house, &files, &shaping, &zone)?, &shaping)),
+        Origin::Files(script) => {
+            Operator::source(Rows::new(Replay::new(move || Ok(script.clone()), &shaping), &shaping))
+        }
         Origin::Simulated { scenario, number } => {
+            let house = Key::from(opening.node.member.as_deref().unwrap_or_default());
             let simulator = Simulator::new(house, number, scenario, Seed(opening.plan.seed), shaping.clone());
             Operator::source(Rows::new(simulator, &shaping))
         }

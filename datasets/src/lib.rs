@@ -1,29 +1,58 @@
 //! Data on its way in and out: the public sets, the house simulator, the gateway's sources, and tables.
 
+mod autumn;
 mod catalogue;
 mod cell;
+mod folder;
 mod gateway;
+mod input;
 mod layout;
-mod lines;
 mod mapping;
 mod messages;
+mod notation;
+mod preview;
+mod proposal;
+mod reader;
 mod replay;
 mod rows;
 mod shaping;
 mod simulator;
+mod sorting;
+mod spool;
+mod stamp;
+mod survey;
 mod table;
+mod training;
 mod writer;
 
 pub use catalogue::{CATALOGUE, Dataset};
-pub use cell::time as read_time;
+pub use cell::{Decimal, flag, is_blank, number as read_number};
 pub use gateway::KIND as GATEWAY;
-pub use mapping::{Channel, Field, Name, Names, OWN_ENTITIES, flag, is_blank, slug};
+pub use layout::{Files, Layout};
+pub use mapping::{Channel, Field, Name, Names, OWN_ENTITIES, slug};
+pub use proposal::{Proposal, Wishes};
+pub use reader::{ColumnType, TableReader, TableRow};
+pub use replay::history;
 pub use rows::{Readings, Rows};
 pub use shaping::{Label, Shapes, Shaping};
-pub use table::Table;
+pub use stamp::{Dates, time as read_time};
+pub use training::Table;
 pub use writer::{TableWriter, csv_of};
 
 /// An error about a file, which names it.
 fn failure(path: &std::path::Path, cause: impl std::fmt::Display) -> flow::Error {
     flow::Error::failed(format!("{}: {cause}", path.display()))
+}
+
+#[cfg(test)]
+fn file_with(content: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, content).unwrap();
+    file
+}
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, cases, ..Default::default() }
 }

@@ -7,23 +7,8 @@ use stages::FieldKind;
 use stages::gateway::Sample;
 use wildmatch::WildMatchPattern;
 
-const NO_VALUE: [&str; 9] = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"];
-const UNAVAILABLE: [&str; 2] = ["unavailable", "unknown"];
-const ON: [&str; 9] = ["true", "yes", "on", "home", "open", "detected", "occupied", "present", "active"];
-const OFF: [&str; 12] = [
-    "false",
-    "no",
-    "off",
-    "not_home",
-    "away",
-    "closed",
-    "clear",
-    "unoccupied",
-    "vacant",
-    "empty",
-    "absent",
-    "inactive",
-];
+use crate::cell::{flag, is_blank, is_unavailable};
+
 /// Names that end or go on with these tell of a device and not of its room.
 const DIAGNOSTICS: [&str; 16] = [
     "battery",
@@ -72,10 +57,6 @@ pub fn slug(name: &str) -> String {
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
 }
 
-fn is_among(text: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| word.eq_ignore_ascii_case(text))
-}
-
 /// One name, or a list of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a name in quotes, or a list of them, is expected")]
@@ -87,6 +68,12 @@ pub enum Names {
 impl Default for Names {
     fn default() -> Self {
         Self::Many(Vec::new())
+    }
+}
+
+impl From<Vec<String>> for Names {
+    fn from(mut names: Vec<String>) -> Self {
+        if names.len() == 1 { Self::One(names.remove(0)) } else { Self::Many(names) }
     }
 }
 
@@ -257,6 +244,11 @@ pub struct Channel {
 }
 
 impl Channel {
+    /// Whether a number stands for itself, and is not the name of a state.
+    pub(crate) fn takes_numbers(&self) -> bool {
+        self.states.is_empty()
+    }
+
     #[inline]
     pub fn number(&self, number: f64) -> Sample {
         let is_plain = !self.is_flag && !self.invert;
@@ -265,7 +257,11 @@ impl Channel {
 
     /// The sample for a cell, or `None` if the cell says that it has no value. `number` reads a number.
     #[inline]
-    pub fn text(&self, text: &str, number: impl FnOnce(&str) -> Option<f64>) -> Result<Option<Sample>, String> {
+    pub fn text<'a>(
+        &self,
+        text: &'a str,
+        number: impl FnOnce(&'a str) -> Option<f64>,
+    ) -> Result<Option<Sample>, String> {
         let text = text.trim();
         // Models compute in single precision.
         match self.states.is_empty().then(|| number(text)).flatten().filter(|number| (*number as f32).is_finite()) {
@@ -277,8 +273,8 @@ impl Channel {
     fn word(&self, text: &str) -> Result<Option<Sample>, String> {
         let on = match () {
             () if self.states.contains(&text.to_lowercase()) => true,
-            () if is_among(text, &UNAVAILABLE) => return Ok(Some(self.blank)),
-            () if is_among(text, &NO_VALUE) => return Ok(None),
+            () if is_unavailable(text) => return Ok(Some(self.blank)),
+            () if is_blank(text) => return Ok(None),
             () if !self.states.is_empty() => false,
             () => flag(text)
                 .ok_or_else(|| format!("`{}` is not a plain number such as 1234.5", flow::excerpt(text, 40)))?,
@@ -294,16 +290,6 @@ impl Channel {
             (other, _) => self.word(&other.to_string()),
         }
     }
-}
-
-/// What a word such as `on` or `vacant` says.
-pub fn flag(text: &str) -> Option<bool> {
-    is_among(text, &ON).then_some(true).or(is_among(text, &OFF).then_some(false))
-}
-
-/// Whether a cell says that it has no value, or that its sensor has none.
-pub fn is_blank(text: &str) -> bool {
-    is_among(text, &NO_VALUE) || is_among(text, &UNAVAILABLE)
 }
 
 #[cfg(test)]

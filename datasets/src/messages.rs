@@ -10,31 +10,44 @@ use crate::{Channel, Name, Shaping};
 /// How these logs say that a sensor gave no reading.
 const NO_READING: f64 = -99.0;
 
+/// Visits each reading of a message. Those of the weather service are called `weather.KEY`.
+pub(crate) fn each(message: &Json, mut visit: impl FnMut(&str, &Json)) {
+    let is_weather = message.get("description").is_some();
+    for (key, value) in
+        message.as_object().into_iter().flatten().filter(|(_, value)| value.as_f64() != Some(NO_READING))
+    {
+        if is_weather { visit(&["weather.", key].concat(), value) } else { visit(key, value) }
+    }
+}
+
+pub(crate) fn name(key: &str) -> Name {
+    if key.starts_with("weather.") { Name::column(key) } else { Name::property("", key) }
+}
+
 pub(crate) struct Messages {
     shaping: Shaping,
-    /// By key: for a sensor's messages, and for the weather's.
-    channels: [HashMap<String, Vec<Channel>>; 2],
+    channels: HashMap<String, Vec<Channel>>,
 }
 
 impl Messages {
     pub fn new(shaping: Shaping) -> Self {
-        Self { shaping, channels: Default::default() }
+        Self { shaping, channels: HashMap::new() }
     }
 
     pub fn read(&mut self, message: &Json, samples: &mut Vec<Sample>) -> Result<(), String> {
-        let message = message.as_object().ok_or("the message is not a JSON object")?;
-        let is_weather = message.contains_key("description");
-        let known = &mut self.channels[usize::from(is_weather)];
-        for (key, value) in message.iter().filter(|(_, value)| value.as_f64() != Some(NO_READING)) {
-            if !known.contains_key(key) {
-                let name = if is_weather { Name::column(&format!("weather.{key}")) } else { Name::property("", key) };
-                known.insert(key.clone(), self.shaping.channels(&name));
+        let mut read = Ok(());
+        each(message, |key, value| {
+            if !self.channels.contains_key(key) {
+                self.channels.insert(key.into(), self.shaping.channels(&name(key)));
             }
-            for channel in &known[key] {
-                samples.extend(channel.json(value).map_err(|reason| format!("in `{key}`, {reason}"))?);
+            for channel in &self.channels[key] {
+                match channel.json(value) {
+                    Ok(sample) => samples.extend(sample),
+                    Err(reason) => read = Err(format!("in `{key}`, {reason}")),
+                }
             }
-        }
-        Ok(())
+        });
+        read
     }
 }
 

@@ -1,168 +1,100 @@
-//! Replays one house's files in time order, whatever order their lines are in.
-//!
-//! A first pass reads only the times. Files that are in order are then streamed, and others are read
-//! through an index of their lines.
+//! The readings of some files in time order, whatever order their rows are in.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::path::PathBuf;
+use std::path::Path;
 
-use flow::{Effect, Error, Key, Output, Reject, Span, Time};
-use jiff::tz::TimeZone;
+use flow::{Effect, Error, Key, Output, Reject, Source, Time};
 use serde::{Deserialize, Serialize};
 use stages::gateway::Sample;
 
-use crate::layout::Reader;
-use crate::lines::{Lines, Place};
-use crate::{Readings, Shaping};
-use crate::{cell, failure};
-
-/// Times this far from all the others, and this few, come from a clock that was not set.
-const WILD_DISTANCE: Span = Span::days(366);
-const WILD_SHARE: f64 = 0.05;
-/// How much of a rejected line is kept.
-const QUOTED: usize = 4096;
-
-struct File {
-    path: PathBuf,
-    reader: Reader,
-    lines: Lines,
-}
-
-/// Lines that follow each other both in a file and in time.
-#[derive(Clone, Copy)]
-struct Stretch {
-    start: Time,
-    file: usize,
-    from: Place,
-    lines: u64,
-}
+use crate::folder::Folder;
+use crate::sorting::{Script, Sorted, sort};
+use crate::{Layout, Readings, Rows, Shaping, failure};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Position {
-    /// A checksum of the files' lines, which a continued run must find unchanged.
-    content: u32,
-    stretch: usize,
-    /// The next line, and how many of the stretch came before it.
-    within: Option<(Place, u64)>,
-    lines_read: u64,
+    /// A checksum of the samples, which a continued run must find unchanged.
+    content: Option<u32>,
+    entries: u64,
+    /// The rejects of each block are sent at once.
+    reject_lots: usize,
+}
+
+struct Open {
+    script: Script,
+    houses: Vec<Key>,
+    sorted: Sorted,
 }
 
 pub(crate) struct Replay {
-    house: Key,
-    files: Vec<File>,
-    stretches: Vec<Stretch>,
-    wild: Vec<Range<Time>>,
-    lines: u64,
+    /// Called when the first reading is needed, so that a replay that has ended needs no files.
+    script: Box<dyn Fn() -> Result<Script, Error> + Send>,
+    shaping: Shaping,
+    /// Replaces the files' own name of their house.
+    house: Option<Key>,
+    open: Option<Open>,
     position: Position,
-    /// The record at `position`, and the position after it.
-    next: Option<((Time, Vec<Sample>), Position)>,
 }
 
-impl File {
-    /// Calls `visit` with each line's place, text and time, if it has one, and goes back to the first.
-    fn scan(&mut self, mut visit: impl FnMut(Place, &[u8], Option<Time>)) -> Result<(), Error> {
-        let start = self.lines.place();
-        while let Some(place) = self.lines.read().map_err(|cause| failure(&self.path, cause))? {
-            let time = self.reader.read(&self.lines.line, false).ok().flatten().map(|(time, _)| time);
-            visit(place, &self.lines.line, time);
-        }
-        self.lines.go_to(start).map_err(|cause| failure(&self.path, cause))
-    }
-}
-
-/// The spans of the few times that lie far from the rest, given the number of lines on each day.
-fn wild_spans(days: BTreeMap<Time, u64>) -> Vec<Range<Time>> {
-    let days: Vec<_> = days.into_iter().collect();
-    let count = |days: &[(Time, u64)]| days.iter().map(|(_, lines)| *lines).sum::<u64>();
-    let groups = || days.chunk_by(|a, b| b.0 - a.0 < WILD_DISTANCE);
-    let largest = groups().map(count).max().unwrap_or(0);
-    let is_wild =
-        |group: &&[_]| count(group) < largest && count(group) <= (largest as f64 * WILD_SHARE).max(1.0) as u64;
-    groups().filter(is_wild).map(|group| group[0].0..group[group.len() - 1].0 + Span::days(1)).collect()
+fn lost(cause: std::io::Error) -> Error {
+    Error::failed(format!("cannot read back the sorted data: {cause}"))
 }
 
 impl Replay {
-    pub fn open(house: Key, paths: &[PathBuf], shaping: &Shaping, zone: &TimeZone) -> Result<Self, Error> {
-        let open = |path: &PathBuf| {
-            Reader::new(path, shaping, zone).map(|(reader, lines)| File { path: path.clone(), reader, lines })
-        };
-        let mut files: Vec<File> = paths.iter().map(open).collect::<Result<_, _>>()?;
-        let (mut content, mut days, mut spans, mut in_order) =
-            (crc32fast::Hasher::new(), BTreeMap::new(), Vec::new(), true);
-        for (at, file) in files.iter_mut().enumerate() {
-            let (mut whole, mut latest) =
-                (Stretch { start: Time::END, file: at, from: file.lines.place(), lines: 0 }, Time::START);
-            file.scan(|_, line, time| {
-                content.update(line);
-                whole.lines += 1;
-                if let Some(time) = time {
-                    *days.entry(time.floor(Span::days(1))).or_default() += 1;
-                    in_order &= time >= latest;
-                    (whole.start, latest) = (whole.start.min(time), time);
-                }
-            })?;
-            spans.push((whole, latest));
+    pub fn new(script: impl Fn() -> Result<Script, Error> + Send + 'static, shaping: &Shaping) -> Self {
+        Self {
+            script: Box::new(script),
+            shaping: shaping.clone(),
+            house: None,
+            open: None,
+            position: Position::default(),
         }
-        spans.sort_by_key(|(whole, _)| whole.start);
-        let mut stretches: Vec<_> = spans.iter().map(|(whole, _)| *whole).collect();
-        if !in_order || spans.windows(2).any(|pair| pair[0].1 > pair[1].0.start) {
-            stretches.clear();
-            for (at, file) in files.iter_mut().enumerate() {
-                file.scan(|from, _, time| {
-                    stretches.push(Stretch { start: time.unwrap_or(Time::START), file: at, from, lines: 1 })
-                })?;
-            }
-            stretches.sort_by_key(|line| line.start);
-        }
-        let (lines, position) = (
-            stretches.iter().map(|stretch| stretch.lines).sum(),
-            Position { content: content.finalize(), ..Position::default() },
-        );
-        Ok(Self { house, files, stretches, wild: wild_spans(days), lines, position, next: None })
     }
 
-    /// Reads on to the next usable line, and rejects those before it.
-    fn look_ahead(&mut self, out: &mut Output) -> Result<(), Error> {
-        while let (None, Some(stretch)) = (&self.next, self.stretches.get(self.position.stretch)) {
-            let (File { path, reader, lines }, position) = (&mut self.files[stretch.file], self.position);
-            let (place, done) = position.within.unwrap_or((stretch.from, 0));
-            lines.go_to(place).and_then(|()| lines.read()).map_err(|cause| failure(path, cause))?;
-            let within = (done + 1 < stretch.lines).then_some((lines.place(), done + 1));
-            let stretch = position.stretch + usize::from(within.is_none());
-            let after = Position { stretch, within, lines_read: position.lines_read + 1, ..position };
-            let reason = match reader.read(&lines.line, true) {
-                Ok(Some((time, _))) if self.wild.iter().any(|span| span.contains(&time)) => {
-                    Some("its time is more than a year from the rest of the house's".into())
-                }
-                Ok(Some((time, values))) => {
-                    self.next = Some(((time, values), after));
-                    break;
-                }
-                Ok(None) => None,
-                Err(reason) => Some(reason),
-            };
-            if let Some(reason) = reason {
-                let origin = format!("{}:{}", path.display(), place.lines_before + 1);
-                let text = cell::excerpt(&String::from_utf8_lossy(&lines.line), QUOTED).into();
-                out.effect(Effect::Reject(Reject { origin, reason, text }));
-            }
-            self.position = after;
+    fn open(&mut self) -> Result<Open, Error> {
+        let script = (self.script)()?;
+        let mut sorted = sort(&script, &self.shaping)?;
+        let content = sorted.spool.checksum.clone().finalize();
+        if *self.position.content.get_or_insert(content) != content {
+            let house = script.houses.first().map_or("", |(house, _)| house);
+            return Err(Error::failed(format!(
+                "the data of `{house}` has changed since this run began; start a new run"
+            )));
         }
-        Ok(())
+        (0..self.position.entries).try_for_each(|_| sorted.spool.take().map(drop)).map_err(lost)?;
+        let houses = script.houses.iter().map(|(name, _)| self.house.clone().unwrap_or(name.as_str().into())).collect();
+        Ok(Open { script, houses, sorted })
     }
 }
 
 impl Readings for Replay {
     fn next(&mut self, samples: &mut Vec<Sample>, out: &mut Output) -> Result<Option<(Key, Time)>, Error> {
-        self.look_ahead(out)?;
-        let Some(((time, own), after)) = self.next.take() else { return Ok(None) };
-        (*samples, self.position) = (own, after);
-        Ok(Some((self.house.clone(), time)))
+        if self.open.is_none() {
+            self.open = Some(self.open()?);
+        }
+        let Some(Open { script, houses, sorted }) = &mut self.open else { return Ok(None) };
+        loop {
+            let is_last = sorted.spool.is_empty();
+            // Rejects go out a lot at a time, so that a file full of them needs no more memory than another.
+            while (is_last || out.effects.is_empty())
+                && let Some(lot) = sorted.spool.rejects(self.position.reject_lots).map_err(lost)?
+            {
+                out.effects.extend(lot.into_iter().map(Effect::Reject));
+                self.position.reject_lots += 1;
+            }
+            let Some((file, head, own)) = sorted.spool.take().map_err(lost)? else { return Ok(None) };
+            self.position.entries += 1;
+            if !sorted.wild[head.house as usize].iter().any(|span| span.contains(&head.time)) {
+                samples.extend_from_slice(own);
+                return Ok(Some((houses[head.house as usize].clone(), head.time)));
+            }
+            let origin = format!("{}:{}", script.inputs[file].path.display(), head.line);
+            let reason = "its time is more than a year from the rest of the house's".into();
+            out.effect(Effect::Reject(Reject { origin, reason, text: head.time.to_string() }));
+        }
     }
 
     fn progress(&self) -> f64 {
-        self.position.lines_read as f64 / self.lines.max(1) as f64
+        self.open.as_ref().map_or(0.0, |open| self.position.entries as f64 / open.sorted.entries.max(1) as f64)
     }
 
     fn position(&self) -> Result<Vec<u8>, Error> {
@@ -170,14 +102,119 @@ impl Readings for Replay {
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {
-        let position: Position = postcard::from_bytes(position)?;
-        if position.content != self.position.content {
-            return Err(Error::failed(format!(
-                "the data of `{}` has changed since this run began; start a new run",
-                self.house
-            )));
-        }
-        (self.position, self.next) = (position, None);
+        (self.position, self.open) = (postcard::from_bytes(position)?, None);
         Ok(())
+    }
+}
+
+/// The past rows of a house, from a file or a folder. Of several houses there, one must have its name.
+/// A field that no file has stays empty, and Home Assistant's states hold until they change.
+pub fn history(path: &Path, shaping: &Shaping, house: Key) -> impl Source + use<> {
+    let (path, name, zone) = (path.to_owned(), house.to_string(), shaping.timezone.clone());
+    let script = move || {
+        let mut folder = Folder::open(&path, &Layout::default())?;
+        let mut houses = folder.houses()?;
+        if houses.len() > 1 {
+            houses.retain(|own| *own == name);
+        }
+        let own =
+            houses.pop().ok_or_else(|| failure(&path, format!("it holds several houses, and none is `{name}`")))?;
+        folder.inputs.retain(|input| input.house == own || !input.roles.house.is_empty());
+        Ok(Script {
+            inputs: folder.inputs,
+            houses: vec![(own, zone.clone())],
+            is_zone_assumed: zone == "UTC",
+            is_history: true,
+        })
+    };
+    Rows::new(Replay { house: Some(house), ..Replay::new(script, shaping) }, shaping)
+}
+
+#[cfg(test)]
+mod tests {
+    use flow::Span;
+    use proptest::prelude::*;
+    use stages::FieldKind;
+
+    use super::*;
+    use crate::{Field, file_with};
+
+    fn shaping(from: &str) -> Shaping {
+        let fields = [from, "absent"].map(|name| Field::of(name, FieldKind::Reading)).into();
+        let (step, hold, timezone) = (Span::minutes(1), Span::ZERO, "Europe/Berlin".into());
+        Shaping { step, hold, presence_hold: hold, timezone, fields, label: None }
+    }
+
+    /// The rows' first values and the rejects of a table, read with a restart before every row.
+    fn replay(header: &str, lines: &[String], from: &str) -> (Vec<f64>, Vec<Reject>) {
+        let file = file_with(format!("{header}\n{}", lines.join("\n")));
+        let open = || history(file.path(), &shaping(from), "a".into());
+        let (mut source, mut out) = (open(), Output::default());
+        while source.next_time(&mut out).unwrap() != Time::END {
+            source.send_next(&mut out).unwrap();
+            let position = source.position().unwrap();
+            source = open();
+            source.seek(&position).unwrap();
+        }
+        let reject = |effect| if let Effect::Reject(reject) = effect { reject } else { panic!("{effect:?}") };
+        let values = out.records.iter().filter_map(|(_, record)| record.values[0].number());
+        (values.collect(), out.effects.into_iter().map(reject).collect())
+    }
+
+    fn line(minute: u32) -> String {
+        format!("2020-01-01 10:{minute:02}:00,{minute}")
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(20))]
+
+        #[test]
+        fn lines_in_any_order_are_replayed_in_time_order(minutes in Just((0..12).collect::<Vec<u32>>()).prop_shuffle()) {
+            let lines: Vec<_> = minutes.into_iter().map(line).chain(["broken".into()]).collect();
+            let (values, rejects) = replay("time,x", &lines, "x");
+            prop_assert_eq!((values, rejects.len()), ((0..12).map(f64::from).collect::<Vec<_>>(), 1));
+        }
+
+        #[test]
+        fn both_passes_of_the_repeated_hour_are_kept(is_interleaved: bool, is_reversed: bool, gap in 0..4_usize) {
+            let walls = ["01:40", "02:00", "02:20", "02:40", "02:00", "02:20", "02:40", "03:00"];
+            let mut rows: Vec<_> = (0..).zip(walls).collect();
+            // Where the times jump back, a missing row does no harm.
+            if is_interleaved { rows.sort_by_key(|(_, wall)| *wall) } else { _ = rows.remove(gap) }
+            let mut lines: Vec<_> = rows.iter().map(|(value, wall)| format!("2024-10-27 {wall},{value}")).collect();
+            if is_reversed { lines.reverse() }
+            rows.sort();
+            prop_assert_eq!(replay("time,x", &lines, "x").0, rows.iter().map(|(value, _)| f64::from(*value)).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn each_bad_line_and_wild_time_is_rejected_once_with_its_number() {
+        let [late, early] = ["2099", "1970"].map(|year| line(2).replace("2020", year));
+        let lines = [line(1), line(2) + "x", String::new(), "soon,1".into(), late, line(3), early, line(4)];
+        let (values, rejects) = replay("time,x", &lines, "x");
+        let numbers: Vec<_> = rejects.iter().map(|reject| reject.origin.rsplit(':').next().unwrap()).collect();
+        assert_eq!((values, numbers, &rejects[1].text), (vec![1.0, 3.0, 4.0], vec!["3", "5", "8", "6"], &lines[3]));
+    }
+
+    #[test]
+    fn a_state_of_home_assistant_holds_until_it_changes_or_is_unavailable() {
+        let line = |(state, minute)| format!("sensor.hall_temperature,{state},2025-01-01T10:0{minute}:00Z");
+        let lines = [("20", 0), ("unavailable", 2), ("21", 5), ("22", 7)].map(line);
+        assert_eq!(
+            replay("entity_id,state,last_changed", &lines, "hall/temperature").0,
+            [20.0, 20.0, 21.0, 21.0, 22.0]
+        );
+    }
+
+    #[test]
+    fn a_continued_replay_notices_changed_data() {
+        let table = |last| format!("time,x\n{}", [1, 2, 3, last].map(line).join("\n"));
+        let (file, mut out) = (file_with(table(4)), Output::default());
+        let [mut first, mut second] = [(); 2].map(|()| history(file.path(), &shaping("x"), "a".into()));
+        first.next_time(&mut out).and_then(|_| first.send_next(&mut out)).unwrap();
+        std::fs::write(&file, table(5)).unwrap();
+        second.seek(&first.position().unwrap()).unwrap();
+        assert!(second.next_time(&mut out).unwrap_err().to_string().contains("has changed"));
     }
 }

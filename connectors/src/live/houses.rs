@@ -88,7 +88,7 @@ impl Houses {
         let Some(key) = &self.live.time else { return Ok(None) };
         let zone = TimeZone::get(self.live.zones.get(house).unwrap_or(&self.live.shaping.timezone));
         match &json[key] {
-            Json::String(text) => read_time(text, &zone.unwrap_or(TimeZone::UTC)).map(Some),
+            Json::String(text) => read_time(text, &zone.unwrap_or(TimeZone::UTC), None).map(Some),
             // As seconds, any count of milliseconds since 1973 lies past the year 5000.
             other => match other.as_f64() {
                 Some(count) => Ok(Some(Time((count * if count < 1e11 { 1e6 } else { 1e3 }).round() as i64))),

@@ -1,0 +1,219 @@
+//! Reads files once, in parallel, and sorts their samples by time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use flow::{Error, Reject, Span, Time};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use stages::gateway::Sample;
+
+use crate::autumn::{self, Direction, Nights};
+use crate::input::Input;
+use crate::spool::{Batch, Head, Run, Spool};
+use crate::stamp::Stamp;
+use crate::table::{Block, in_parallel};
+use crate::{Channel, Shaping, cell, failure};
+
+/// Times this far from all the others, and this few, come from a clock that was not set.
+const WILD_DISTANCE: Span = Span::days(366);
+const WILD_SHARE: f64 = 0.05;
+
+/// What a replay reads.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Script {
+    pub inputs: Vec<Input>,
+    /// In order, each with the name of its time zone.
+    pub houses: Vec<(String, String)>,
+    /// Whether UTC only stands in for a zone that nobody has named.
+    pub is_zone_assumed: bool,
+    /// Whether this is the past of a live house, so that the rows of other houses are none of its business.
+    pub is_history: bool,
+}
+
+pub(crate) struct Sorted {
+    pub spool: Spool,
+    pub entries: u64,
+    /// For each house, the spans of the few times that lie far from the rest.
+    pub wild: Vec<Vec<Range<Time>>>,
+}
+
+/// What is known of a file beside its samples. It is gathered block by block.
+#[derive(Default)]
+struct Findings {
+    /// Entries that may be of either pass of a repeated hour, as of the first, and with their series and other time.
+    undecided: Batch,
+    doubts: Vec<((u64, Time), Time)>,
+    nights: Nights,
+    direction: Direction,
+    /// The number of entries of each house on each day.
+    days: BTreeMap<(u32, Time), u64>,
+    units: BTreeMap<(String, String), u64>,
+    samples: usize,
+}
+
+struct Sorter<'a> {
+    script: &'a Script,
+    shaping: &'a Shaping,
+    zones: Vec<TimeZone>,
+}
+
+/// The spans of wild times, given the number of entries on each day.
+fn wild_spans(days: &[(Time, u64)]) -> Vec<Range<Time>> {
+    let count = |days: &[(Time, u64)]| days.iter().map(|(_, lines)| *lines).sum::<u64>();
+    let groups = || days.chunk_by(|a, b| b.0 - a.0 < WILD_DISTANCE);
+    let largest = groups().map(count).max().unwrap_or(0);
+    let is_wild =
+        |group: &&[_]| count(group) < largest && count(group) <= (largest as f64 * WILD_SHARE).max(1.0) as u64;
+    groups().filter(is_wild).map(|group| group[0].0..group[group.len() - 1].0 + Span::days(1)).collect()
+}
+
+impl Findings {
+    fn add(&mut self, later: Self) {
+        for (head, range) in later.undecided.entries {
+            self.undecided.push(head, &later.undecided.samples[range]);
+        }
+        self.doubts.extend(later.doubts);
+        self.nights.add(later.nights);
+        self.direction.add(later.direction);
+        later.days.into_iter().for_each(|(day, count)| *self.days.entry(day).or_default() += count);
+        later.units.into_iter().for_each(|(unit, line)| _ = self.units.entry(unit).or_insert(line));
+        self.samples += later.samples;
+    }
+
+    fn decided(&mut self) -> Option<Run> {
+        let mut batch = std::mem::take(&mut self.undecided);
+        self.direction.oldest_first(&mut batch.entries);
+        self.direction.oldest_first(&mut self.doubts);
+        let (rows, later): (Vec<_>, Vec<_>) = self.doubts.drain(..).unzip();
+        for (((head, _), later), is_second) in batch.entries.iter_mut().zip(later).zip(autumn::second_pass(&rows)) {
+            head.time = if is_second { later } else { head.time };
+        }
+        batch.sorted()
+    }
+
+    fn mixed_units(&self) -> Option<String> {
+        let (((name, one), _), ((_, other), line)) =
+            self.units.iter().zip(self.units.iter().skip(1)).find(|(a, b)| a.0.0 == b.0.0)?;
+        Some(format!("`{name}` is both in {one} and in {other} (line {line}); export it without formatting"))
+    }
+}
+
+impl Sorter<'_> {
+    fn channels(&self, input: &Input, series: &str) -> Vec<Channel> {
+        let mut channels = input
+            .names(series)
+            .map(|name| self.shaping.channels(&name))
+            .find(|found| !found.is_empty())
+            .unwrap_or_default();
+        channels
+            .iter_mut()
+            .for_each(|channel| channel.blank.lasting |= self.script.is_history && input.roles.is_logged);
+        channels
+    }
+
+    fn block(&self, input: &Input, block: &Block) -> Result<(Option<Run>, Vec<Reject>, Findings), Error> {
+        let (mut batch, mut rejects, mut found) = (Batch::default(), Vec::new(), Findings::default());
+        let (mut channels, mut houses, mut samples) = (Vec::new(), Vec::new(), Vec::<Sample>::new());
+        let (mut units, mut known_minute, mark) = (Vec::<String>::new(), None, input.notation.mark());
+        input.read(block, |names, row, entry| {
+            let mut reject = |reason| rejects.push(row.reject(&input.path, reason));
+            let Ok(entry) = entry.map_err(&mut reject) else { return };
+            for name in &names.houses.texts[houses.len()..] {
+                let name = if name.is_empty() { &input.house } else { name };
+                houses.push(self.script.houses.binary_search_by(|(own, _)| own.cmp(name)).ok());
+            }
+            let Some(house) = houses[entry.house] else {
+                if !self.script.is_history {
+                    reject("its house came after the run began".into());
+                }
+                return;
+            };
+            let face = entry.stamp.face();
+            let times = match (entry.stamp, known_minute) {
+                (Stamp::Exact(time), _) => [time; 2],
+                // Clocks change only on a whole minute.
+                (Stamp::Wall(_, ""), Some((known, shifts))) if known == (house, face.floor(Span::minutes(1))) => {
+                    <[Span; 2]>::map(shifts, |shift| face + shift)
+                }
+                (stamp @ Stamp::Wall(_, name), _) => {
+                    let Ok(times) = stamp.within(&self.zones[house]).map_err(&mut reject) else { return };
+                    known_minute =
+                        name.is_empty().then(|| ((house, face.floor(Span::minutes(1))), times.map(|time| time - face)));
+                    times
+                }
+            };
+            channels.extend(names.series.texts[channels.len()..].iter().map(|series| self.channels(input, series)));
+            units.resize(channels.len(), String::new());
+            samples.clear();
+            for (series, text) in entry.cells() {
+                let mut note = |unit: &str| {
+                    if !unit.is_empty() && units[series] != unit {
+                        units[series] = unit.into();
+                        found.units.entry((names.series.texts[series].clone(), unit.into())).or_insert(row.line);
+                    }
+                };
+                for channel in &channels[series] {
+                    note(entry.unit);
+                    let spelled =
+                        |text| cell::quantity(text, mark).inspect(|(_, unit)| note(unit)).map(|(number, _)| number);
+                    match cell::plain(text, mark).filter(|_| channel.takes_numbers()) {
+                        Some(number) => samples.push(channel.number(number)),
+                        None => match channel.text(text, spelled) {
+                            Ok(sample) => samples.extend(sample),
+                            Err(reason) => reject(format!("in `{}`, {reason}", names.series.texts[series])),
+                        },
+                    }
+                }
+            }
+            found.direction.see(face);
+            found.samples += samples.len();
+            if self.script.is_zone_assumed && matches!(entry.stamp, Stamp::Wall(..)) {
+                found.nights.see(face, || names.key(&entry));
+            }
+            let head = Head { time: times[0], line: row.line, house: house as u32 };
+            if times[0] == times[1] {
+                return batch.push(head, &samples);
+            }
+            found.undecided.push(head, &samples);
+            found.doubts.push(((names.key(&entry), face), times[1]));
+        })?;
+        let day = |(head, _): &(Head, _)| (head.house, head.time.floor(Span::days(1)));
+        for run in [&batch, &found.undecided].iter().flat_map(|own| own.entries.chunk_by(|a, b| day(a) == day(b))) {
+            *found.days.entry(day(&run[0])).or_default() += run.len() as u64;
+        }
+        Ok((batch.sorted(), rejects, found))
+    }
+}
+
+pub(crate) fn sort(script: &Script, shaping: &Shaping) -> Result<Sorted, Error> {
+    let zones = script.houses.iter().map(|(_, zone)| TimeZone::get(zone).map_err(Error::failed));
+    let sorter = Sorter { script, shaping, zones: zones.collect::<Result<_, _>>()? };
+    let no_room =
+        |cause| failure(&std::env::temp_dir(), format!("cannot sort here ({cause}); TMPDIR names another folder"));
+    let (mut spool, mut days, mut samples) = (Spool::new(), BTreeMap::<_, u64>::new(), 0);
+    for (number, input) in script.inputs.iter().enumerate() {
+        let mut found = Findings::default();
+        in_parallel(
+            &input.path,
+            |_, block| sorter.block(input, block),
+            |(run, rejects, more)| {
+                found.add(more);
+                spool.add(number, run, &rejects).map_err(no_room)
+            },
+        )?;
+        spool.add(number, found.decided(), &[]).map_err(no_room)?;
+        if let Some(fault) = found.mixed_units().or(found.nights.repeated(found.direction).map(autumn::complaint)) {
+            return Err(failure(&input.path, fault));
+        }
+        found.days.into_iter().for_each(|(day, count)| *days.entry(day).or_default() += count);
+        samples += found.samples;
+    }
+    if let Some(input) = script.inputs.first().filter(|_| samples == 0) {
+        let first = spool.rejects(0).map_err(no_room)?.map(|lot| format!("; at {}, {}", lot[0].origin, lot[0].reason));
+        return Err(failure(&input.path, format!("it has no value of any field{}", first.unwrap_or_default())));
+    }
+    let of_house = |house| days.range((house, Time::START)..(house, Time::END)).map(|((_, day), count)| (*day, *count));
+    let wild = (0..script.houses.len() as u32).map(|house| wild_spans(&of_house(house).collect::<Vec<_>>())).collect();
+    Ok(Sorted { spool, entries: days.values().sum(), wild })
+}
