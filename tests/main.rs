@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod bad_input;
+mod bridges;
 mod closed;
 mod commands;
 mod compare;

@@ -5,6 +5,7 @@ mod live;
 mod message;
 pub mod mlflow;
 pub mod mqtt;
+pub mod sql;
 mod zenoh;
 
 pub use live::KIND as GATEWAY;
