@@ -117,6 +117,13 @@ impl Files {
         self.change(path, |path| self.disk.append(path, bytes))
     }
 
+    /// Appends to a file whose name is durable, or will be after the next sync. That spares a sync of each folder.
+    pub(crate) fn extend(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
+        lock(&self.unsynced).insert(path.into());
+        let path = self.path(path);
+        self.disk.append(&path, bytes).map_err(|cause| Error::file(&path, cause))
+    }
+
     pub(crate) fn read_part(&self, path: &Path, offset: u64, length: u64) -> Result<Option<Vec<u8>>, Error> {
         self.with(path, |path| self.disk.read(path, offset, length))
     }

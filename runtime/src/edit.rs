@@ -9,10 +9,10 @@ use std::collections::btree_map::Entry;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use flow::Time;
 use flow::dataflow::{Dataflow, Heritage, Snapshot};
 use flow::link::PROBE_INTERVAL;
 use flow::plan::{Node, Plan, Registry};
+use flow::{Record, Time};
 
 use crate::disk::{Files, lock};
 use crate::effects::Written;
@@ -46,8 +46,11 @@ fn exchange(files: &Files, before: &Node, latest: &Snapshot, after: &Node) -> Re
     Ok(shelved.into_iter().find(|(basis, _)| *basis == new).map(|(_, snapshot)| snapshot))
 }
 
+/// Each process's checkpoint, and each live node's last record.
+type Drained = (Vec<Checkpoint>, BTreeMap<usize, Record>);
+
 /// Runs all of a plan's processes in this thread, without listening, until nothing moves.
-fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, clock: Time) -> Result<Vec<Checkpoint>, Error> {
+fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, clock: Time) -> Result<Drained, Error> {
     let (air, links, names, mut workers) =
         (Arc::new(Mutex::new(Vec::new())), plan.links(), plan.processes(), Vec::new());
     for (at, name) in names.iter().enumerate() {
@@ -76,7 +79,8 @@ fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, clock: Time
             receiver.inspect(|at| workers[*at].links.deliver(link, &frame, now));
         }
     }
-    workers.iter_mut().map(Worker::checkpoint).collect()
+    let heard = workers.iter().flat_map(Worker::last_heard).collect();
+    Ok((workers.iter_mut().map(Worker::checkpoint).collect::<Result<_, _>>()?, heard))
 }
 
 /// Writes the first checkpoints of `new`, which must be of a later edition. Gives what the user should know.
@@ -89,7 +93,8 @@ pub fn carry(
     clock: Time,
 ) -> Result<Vec<String>, Error> {
     let (mut snapshots, mut written, mut results) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    for (process, checkpoint) in old.processes().into_iter().zip(drain(old, registry, files, run, clock)?) {
+    let (checkpoints, heard) = drain(old, registry, files, run, clock)?;
+    for (process, checkpoint) in old.processes().into_iter().zip(checkpoints) {
         snapshots.extend(old.group(process).into_iter().zip(checkpoint.snapshots));
         written.extend(old.group(process).into_iter().zip(checkpoint.written));
         results.extend(exits(old, process).into_iter().map(|exit| layout::log(old, exit)).zip(checkpoint.extents));
@@ -101,6 +106,9 @@ pub fn carry(
             let (is_changed, latest) = (old.nodes[before].basis != node.basis, &snapshots[&before]);
             let shelved = if is_changed { exchange(files, &old.nodes[before], latest, node)? } else { None };
             fate = usize::from(is_changed) + usize::from(is_changed && shelved.is_none());
+            if let Some(last) = heard.get(&before) {
+                files.replace(&layout::last_heard(new, id), &FORMAT.seal(last)?)?;
+            }
             heritages.insert(id, Heritage { forebear: (before, latest), shelved });
         }
         fates[fate].push(node);

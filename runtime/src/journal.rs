@@ -7,10 +7,10 @@ use flow::{Record, Schema, Time, batch};
 
 use crate::disk::Files;
 use crate::log::Log;
+use crate::worker::FORMAT;
 use crate::{Error, layout};
 
-/// While this much waits in a journal, its listener is not polled, which slows the outside system down.
-const MOST_WAITING: u64 = 1 << 30;
+const USUAL_BACKLOG: u64 = 1_000_000_000;
 
 pub(crate) struct Journal<'a> {
     pub node: usize,
@@ -22,7 +22,9 @@ pub(crate) struct Journal<'a> {
     /// The time of its last record, or of a promise that it has made since. The clock may be set back.
     floor: Time,
     was_connected: bool,
-    /// The last record that it held when it was opened.
+    /// While this many bytes wait, its listener is not polled, which slows the outside system down.
+    backlog: u64,
+    /// The last record that it held when it was opened, or else the last before an edit.
     pub last: Option<Record>,
 }
 
@@ -39,13 +41,17 @@ impl<'a> Journal<'a> {
         let (schema, head) = (&plan.outlet(outlet).schema, log.head().0);
         let last = if head > log.start() { batch::decode(&log.entry(head - 1)?.bytes, schema)?.pop() } else { None };
         let floor = dataflow.watermark(node).max(last.as_ref().map_or(Time::START, |last| last.time));
-        Ok(Self { node, stage: &plan.nodes[node].stage, schema, files, log, floor, was_connected: false, last })
+        let path = layout::last_heard(plan, node);
+        let inherited = files.read(&path)?.map(|bytes| FORMAT.open(&bytes)).transpose();
+        let last = last.or(inherited.map_err(|cause| files.damaged(&path, cause))?);
+        let (stage, backlog) = (&plan.nodes[node].stage, plan.local.backlog.unwrap_or(USUAL_BACKLOG));
+        Ok(Self { node, stage, schema, files, log, floor, was_connected: false, backlog, last })
     }
 
     /// Writes down what has arrived, and sends the next entry on. Returns whether there was any news.
     pub fn turn(&mut self, dataflow: &mut Dataflow, clock: Time) -> Result<bool, Error> {
         self.floor = self.floor.max(clock);
-        let has_room = self.floor < Time::END && self.log.bytes_from(dataflow.relayed(self.node)) < MOST_WAITING;
+        let has_room = self.floor < Time::END && self.log.bytes_from(dataflow.relayed(self.node)) < self.backlog;
         let arrivals =
             if has_room { dataflow.arrivals(self.node, self.log.head().0, self.floor) } else { Ok(Vec::new()) };
         let arrivals = arrivals.map_err(|cause| Error::Refused(format!("stage `{}`: {cause}", self.stage)))?;

@@ -44,6 +44,11 @@ pub fn journal(plan: &Plan, node: usize) -> PathBuf {
     process(plan, &plan.nodes[node].process).join(file_name(&format!("{}.journal", plan.nodes[node].name)))
 }
 
+/// The last record that a live node took in before an edit.
+pub fn last_heard(plan: &Plan, node: usize) -> PathBuf {
+    journal(plan, node).with_extension("last")
+}
+
 pub fn rejects(node: &str) -> PathBuf {
     Path::new(REJECTS).join(file_name(node) + ".jsonl")
 }

@@ -219,7 +219,8 @@ impl Log {
             length if length < self.segment_bytes => (self.extent.last_segment, length),
             _ => (entry.first, 0),
         };
-        self.files.append(&self.path(segment), &sealed)?;
+        let write = if offset == 0 { Files::append } else { Files::extend };
+        write(&self.files, &self.path(segment), &sealed)?;
         let length = sealed.len() as u64;
         self.extent = Extent { last_segment: segment, last_length: offset + length, head: entry.end(), ..self.extent };
         self.index(entry.end(), segment, offset, length);

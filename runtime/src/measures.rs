@@ -38,6 +38,8 @@ pub struct ProcessMeasures {
     pub restarts: u64,
     /// Its last error, if it kept failing and the run went on without it.
     pub retired: Option<String>,
+    /// Why it is down, while other bridges go on.
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,6 +74,11 @@ impl Measures {
             links: vec![LinkMeasures::default(); plan.links().len()],
             ..Self::default()
         }
+    }
+
+    /// Why a bridge is down.
+    pub fn failure(&self) -> Option<&str> {
+        self.processes.values().find_map(|process| process.failure.as_deref())
     }
 
     /// A listener that has no connection.

@@ -24,6 +24,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
 /// A process that has lived this long counts as healthy, and its next restart is prompt again.
 const SETTLED: Duration = Duration::from_secs(2);
+/// In a live run with several bridges, a process that was given up is started again after this long. Once it has then
+/// lived as long, it counts as mended.
+const SECOND_CHANCE: Duration = Duration::from_secs(15);
 const ACCOUNT_LIMIT: Duration = Duration::from_millis(400);
 const STOP_LIMIT: Duration = Duration::from_millis(1300);
 const HEARTBEAT: Duration = Duration::from_millis(50);
@@ -58,6 +61,14 @@ struct Post {
     last_error: Option<String>,
     /// Where it last failed, and how often there.
     failures: (u64, u32),
+    /// Whether its latest start has ended in a way that a prompt restart would not mend.
+    is_given_up: bool,
+}
+
+impl Post {
+    fn is_done(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.done)
+    }
 }
 
 /// A report from a post, or `None` when its output closes.
@@ -103,9 +114,11 @@ pub fn supervise(
         progress: None,
         last_error: None,
         failures: (0, 0),
+        is_given_up: false,
     };
     let posts = transport.has_hub().then_some(BROKER).into_iter().chain(run.plan.processes()).map(post).collect();
-    let measures = Measures { transport: transport.name().into(), ..run.measures()? };
+    let mut measures = Measures { transport: transport.name().into(), ..run.measures()? };
+    measures.processes.values_mut().for_each(|process| process.failure = None);
     let mail = mpsc::channel();
     let mut supervisor = Supervisor {
         run,
@@ -137,18 +150,24 @@ impl Supervisor<'_> {
         let status = Status::open(&self.run.files).ok();
         loop {
             self.measures.seconds = earlier + began.elapsed().as_secs_f64();
-            let is_done = |post: &Post| post.progress.as_ref().is_some_and(|progress| progress.done);
             // A very short run waits for one round trip on every link, so that each has a figure.
-            if self.workers().all(is_done) && self.measures.links.iter().all(|link| link.round_trips.count() > 0) {
+            if self.workers().all(Post::is_done) && self.measures.links.iter().all(|link| link.round_trips.count() > 0) {
                 return Ok(Ending::Complete);
             }
             if interrupted.load(Ordering::Relaxed) {
                 return Ok(Ending::Interrupted);
             }
             for at in 0..self.posts.len() {
-                if self.posts[at].child.is_none() && self.posts[at].start <= Instant::now() {
+                let post = &self.posts[at];
+                let may_start = post.start <= Instant::now() && (self.run.plan.is_live() || !post.is_given_up);
+                if post.child.is_none() && may_start {
                     self.start(at)?;
+                } else if !post.is_given_up && post.start.elapsed() >= SECOND_CHANCE {
+                    self.measures.processes.get_mut(&post.name).and_then(|process| process.failure.take());
                 }
+            }
+            if let Some(failure) = self.measures.failure().filter(|_| !self.has_sound_bridge()) {
+                return Err(Error::failed(failure));
             }
             match self.mail.1.recv_timeout(HEARTBEAT) {
                 Ok((at, Some(report))) => self.note(at, report)?,
@@ -167,6 +186,32 @@ impl Supervisor<'_> {
         }
     }
 
+    /// Whether any bridge has work left and no process that has failed.
+    fn has_sound_bridge(&self) -> bool {
+        let has_failed = |name: &str| self.measures.processes.get(name).is_some_and(|own| own.failure.is_some());
+        let is_sound = |bridge: &Vec<&str>| {
+            let has_work = self.workers().any(|post| bridge.contains(&post.name.as_str()) && !post.is_done());
+            has_work && !bridge.iter().any(|name| has_failed(name))
+        };
+        !has_failed(BROKER) && self.run.plan.bridges().iter().any(is_sound)
+    }
+
+    /// Fails the run, unless another bridge can go on.
+    fn give_up(&mut self, at: usize, failure: String) -> Result<(), Error> {
+        let post = &mut self.posts[at];
+        (post.is_given_up, post.start, post.failures) = (true, Instant::now() + SECOND_CHANCE, (0, 0));
+        let earlier = self.measures.processes.entry(post.name.clone()).or_default().failure.replace(failure.clone());
+        if !self.has_sound_bridge() {
+            return Err(Error::Failed(failure));
+        }
+        if earlier.as_ref() != Some(&failure) {
+            let again = if self.run.plan.is_live() { ", and this one is tried again" } else { "" };
+            self.watcher.event(&format!("error: {failure}\nThe other bridges go on{again}."));
+        }
+        self.unsaved = true;
+        Ok(())
+    }
+
     fn start(&mut self, at: usize) -> Result<(), Error> {
         let post = &mut self.posts[at];
         let order = match post.name.as_str() {
@@ -181,7 +226,7 @@ impl Supervisor<'_> {
             },
         };
         let child = post.child.insert(spawn(&post.name)?);
-        post.start = Instant::now();
+        (post.start, post.is_given_up) = (Instant::now(), false);
         let (output, mail) = (child.stdout.take(), self.mail.0.clone());
         thread::spawn(move || {
             let lines = output.into_iter().flat_map(|output| BufReader::new(output).lines().map_while(Result::ok));
@@ -214,7 +259,7 @@ impl Supervisor<'_> {
                 traffic.into_iter().for_each(|(link, traffic)| self.measures.links[link].add(traffic));
                 wire_bytes.into_iter().for_each(|(link, bytes)| self.measures.links[link].wire_bytes += bytes);
             }
-            Report::Failed { message, lasting: true } => return Err(Error::Failed(message)),
+            Report::Failed { message, lasting: true } => return self.give_up(at, message),
             Report::Failed { message, .. } => post.last_error = Some(message),
         }
         Ok(())
@@ -226,6 +271,10 @@ impl Supervisor<'_> {
         let Some(mut child) = post.child.take() else { return Ok(()) };
         let status: ExitStatus = child.wait().map_err(Error::failed)?;
         let process = self.measures.processes.entry(post.name.clone()).or_default();
+        process.memory_bytes = 0;
+        if post.is_given_up {
+            return Ok(());
+        }
         let error = post.last_error.take().unwrap_or_else(|| status.to_string());
         let mut next = "restarting it";
         if !status.signal().is_some_and(|signal| [SIGKILL, SIGTERM, SIGINT, SIGHUP].contains(&signal)) {
@@ -234,10 +283,8 @@ impl Supervisor<'_> {
             let may_retire = post.dispensable && post.duty != Duty::Retired;
             match (post.failures.1 >= ATTEMPTS, may_retire) {
                 (true, false) => {
-                    return Err(Error::failed(format!(
-                        "`{}` failed {ATTEMPTS} times at the same input: {error}",
-                        post.name
-                    )));
+                    let failure = format!("`{}` failed {ATTEMPTS} times at the same input: {error}", post.name);
+                    return self.give_up(at, failure);
                 }
                 (true, true) => {
                     (post.duty, post.failures, next) = (Duty::Retired, (0, 0), "the run goes on without it");
@@ -248,7 +295,7 @@ impl Supervisor<'_> {
             }
         }
         self.watcher.event(&format!("`{}` stopped ({error}); {next}", post.name));
-        (process.restarts, process.memory_bytes) = (process.restarts + 1, 0);
+        process.restarts += 1;
         post.pause = if post.start.elapsed() >= SETTLED { FIRST_PAUSE } else { (2 * post.pause).min(LONGEST_PAUSE) };
         (post.start, self.unsaved) = (Instant::now() + post.pause, true);
         Ok(())
@@ -257,7 +304,8 @@ impl Supervisor<'_> {
     /// Starts the clock of a paced replay, once every source has said where it stands.
     fn set_pace(&mut self) -> Result<(), Error> {
         let Some(speed) = self.speed.filter(|_| self.pace.is_none()) else { return Ok(()) };
-        let earliest = self.workers().map(|post| post.progress.as_ref().map(|progress| progress.next_time)).min();
+        let running = self.workers().filter(|post| !post.is_given_up);
+        let earliest = running.map(|post| post.progress.as_ref().map(|progress| progress.next_time)).min();
         let Some(origin) = earliest.flatten() else { return Ok(()) };
         let order = Order::Pace(*self.pace.insert(Pace { origin, since: SystemTime::now(), speed }));
         self.posts.iter_mut().filter_map(|post| post.child.as_mut()).try_for_each(|child| give(child, &order))

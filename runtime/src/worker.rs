@@ -11,7 +11,7 @@ use flow::dataflow::{Dataflow, Snapshot};
 use flow::format::Format;
 use flow::link::{Delivery, Receiver, Sender};
 use flow::plan::{Link, OutletId, Plan, Registry};
-use flow::{Seed, Start, Time, batch};
+use flow::{Record, Seed, Start, Time, batch};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Files, lock};
@@ -158,6 +158,11 @@ impl<'a> Worker<'a> {
     /// Lets any number of records wait for the services.
     pub(crate) fn make_room(&mut self) {
         self.errands.iter().for_each(|errand| self.dataflow.make_room(errand.node));
+    }
+
+    /// Each live node with the last record that it had taken in when it was opened.
+    pub(crate) fn last_heard(&self) -> impl Iterator<Item = (usize, Record)> {
+        self.journals.iter().filter_map(|journal| Some((journal.node, journal.last.clone()?)))
     }
 
     /// Whether a service is about to answer.

@@ -130,7 +130,7 @@ impl Finder {
         let mut answers: HashMap<Row, Vec<Fields>> = HashMap::new();
         let mut answer = |database: &mut _, question: &Question, record: &Record, out: &mut Output| {
             let (fields, rest) = (input.fields(record).map_err(Trouble::Refused)?, input.rest(record).unwrap_or_default());
-            let value = |(.., field)| fields.get::<String>(field).cloned().map_or(Cell::Null, Cell::from);
+            let value = |(.., field): (_, _, _, &String)| fields.get(field).cloned().map_or(Cell::Null, Cell::from);
             let values: Row = lookup.comparisons().map(value).collect();
             if !answers.contains_key(&values) {
                 answers.insert(values.clone(), question.ask(database, lookup, &values)?);

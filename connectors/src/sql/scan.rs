@@ -45,7 +45,7 @@ impl Scan {
         let key = table.unique.iter().filter(is_whole).min_by_key(|key| key[..] != [by]);
         let order: Vec<_> = [by].into_iter().chain(key.unwrap_or(&wanted).iter().copied().filter(|at| *at != by)).collect();
         let (is_keyed, count) = (key.is_some(), wanted.len());
-        let selected = [&wanted, if is_keyed { &order[..] } else { &order[..1] }].concat();
+        let selected = [&wanted[..], if is_keyed { &order[..] } else { &order[..1] }].concat();
         range.push(Condition::stored(&[by], "IS NOT NULL", &[]));
         Self { table, selected, wanted: count, order, is_keyed, range, has_ties: true }
     }

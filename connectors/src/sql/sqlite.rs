@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags, ToSql, params_from_iter};
 
 use super::cell::{Cell, Class, civil};
@@ -25,16 +25,17 @@ impl From<rusqlite::Error> for Trouble {
 }
 
 impl ToSql for Cell<'_> {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        Ok(ToSqlOutput::Borrowed(match self {
+    fn to_sql(&self, place: Assign) -> rusqlite::Result<()> {
+        let value = match self {
             Self::Null => ValueRef::Null,
             Self::Flag(flag) => ValueRef::Integer((*flag).into()),
             Self::Integer(integer) => ValueRef::Integer(*integer),
             Self::Number(number) => ValueRef::Real(*number),
             Self::Text(text) | Self::Json(text) => ValueRef::Text(text.as_bytes()),
             Self::Bytes(bytes) => ValueRef::Blob(bytes),
-            Self::Time(time) => return Ok(civil(*time).into()),
-        }))
+            Self::Time(time) => return civil(*time).to_sql(place),
+        };
+        value.to_sql(place)
     }
 }
 

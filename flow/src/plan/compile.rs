@@ -66,6 +66,8 @@ pub struct Top {
     seed: u64,
     /// In a live run, the most that is kept of each result, recording and file of rejects. 500 by default.
     retention_mb: Option<NonZeroU32>,
+    /// How much a live source keeps on disk for stages that are behind, before it takes no more. 1,000 by default.
+    backlog_mb: Option<NonZeroU32>,
     /// Copies the run to an MLflow server.
     #[serde(default)]
     mlflow: Tracking,
@@ -161,10 +163,11 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
         compiler.gather_loops();
     }
     let Compiler { mut nodes, problems, notes, .. } = compiler;
-    let Some(Top { seed, retention_mb, mlflow, .. }) = top.filter(|_| problems.count() == 0) else {
+    let Some(Top { seed, retention_mb, backlog_mb, mlflow, .. }) = top.filter(|_| problems.count() == 0) else {
         return Err(problems);
     };
-    let mut local = Local { folder: surroundings.folder.clone(), secrets: BTreeMap::new(), notes };
+    let backlog = backlog_mb.map(|megabytes| u64::from(megabytes.get()) * 1_000_000);
+    let mut local = Local { folder: surroundings.folder.clone(), secrets: BTreeMap::new(), notes, backlog };
     for node in &mut nodes {
         secrets::hide(&node.name, &mut node.settings, &mut local.secrets);
         secrets::hide(&node.name, &mut node.basis, &mut BTreeMap::new());

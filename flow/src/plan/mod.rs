@@ -48,6 +48,8 @@ pub struct Local {
     pub secrets: secrets::Secrets,
     /// What the user should know, though it is no error.
     pub notes: Vec<String>,
+    /// The bytes that may wait in a live source's journal, if not the usual amount.
+    pub backlog: Option<u64>,
 }
 
 /// Where a run is recorded besides its folder. It has no influence on the run.
@@ -185,6 +187,17 @@ impl Plan {
     pub fn processes(&self) -> Vec<&str> {
         let mut seen = BTreeSet::new();
         self.nodes.iter().map(|node| node.process.as_str()).filter(|process| seen.insert(*process)).collect()
+    }
+
+    /// The processes, in groups between which no record passes.
+    pub fn bridges(&self) -> Vec<Vec<&str>> {
+        let mut bridges: Vec<_> = self.processes().into_iter().map(|process| vec![process]).collect();
+        for link in self.links() {
+            let ends = [link.from.node, link.to].map(|node| self.nodes[node].process.as_str());
+            let joined = bridges.extract_if(.., |own| ends.iter().any(|end| own.contains(end))).flatten().collect();
+            bridges.push(joined);
+        }
+        bridges
     }
 
     /// The nodes of one process.
