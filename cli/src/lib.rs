@@ -71,7 +71,11 @@ const COMPOSITES: [(&str, &str); 2] = [
 
 /// The built-in stage kinds and composites.
 pub fn registry() -> Registry {
-    Registry::default().with([connectors::GATEWAY, runtime::REPLAY]).with(stages::KINDS).with(connectors::sql::KINDS).with_composites(COMPOSITES)
+    Registry::default()
+        .with([connectors::GATEWAY, runtime::REPLAY])
+        .with(stages::KINDS)
+        .with(connectors::sql::KINDS)
+        .with_composites(COMPOSITES)
 }
 
 /// Writes a result to standard output. A reader such as `head` may have had enough.

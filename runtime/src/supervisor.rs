@@ -151,7 +151,8 @@ impl Supervisor<'_> {
         loop {
             self.measures.seconds = earlier + began.elapsed().as_secs_f64();
             // A very short run waits for one round trip on every link, so that each has a figure.
-            if self.workers().all(Post::is_done) && self.measures.links.iter().all(|link| link.round_trips.count() > 0) {
+            if self.workers().all(Post::is_done) && self.measures.links.iter().all(|link| link.round_trips.count() > 0)
+            {
                 return Ok(Ending::Complete);
             }
             if interrupted.load(Ordering::Relaxed) {

@@ -203,7 +203,8 @@ impl<E: Ends> Trial<E> {
         for arrived in ends.arrived() {
             let n = arrived["n"].as_f64().unwrap_or_else(|| panic!("{arrived} has no number")) as i64;
             let (own, sent) = (|field: &str| &arrived[field], message(n));
-            let is_same = |field: &&str| *own(field) == sent[field] || own(field).as_f64().is_some_and(|x| sent[field] == x);
+            let is_same =
+                |field: &&str| *own(field) == sent[field] || own(field).as_f64().is_some_and(|x| sent[field] == x);
             assert!(FIELDS.iter().all(is_same), "{sent} arrived as {arrived}");
             *counts.entry(n).or_default() += 1;
         }
@@ -234,7 +235,8 @@ impl<E: Ends> Trial<E> {
             owed.clone().all(|n| counts.contains_key(&n))
         });
         assert_eq!(counts.range(self.sent..).next(), None, "made up when {when}");
-        let repeated = counts.iter().find(|(_, count)| **count > 1).filter(|_| is_calm || self.promise == Promise::Once);
+        let repeated =
+            counts.iter().find(|(_, count)| **count > 1).filter(|_| is_calm || self.promise == Promise::Once);
         assert_eq!(repeated, None, "repeated when {when}");
     }
 

@@ -27,6 +27,7 @@ pub struct Database {
     port: u16,
     /// The server, or the program that keeps an SQLite file locked.
     process: Option<Started>,
+    options: Vec<String>,
     pub desk: Desk,
 }
 
@@ -52,7 +53,7 @@ fn succeed(command: &mut Command) {
 
 impl Database {
     pub fn start(flavour: Flavour) -> Self {
-        let mut database = Self { flavour, port: free_port(), process: None, desk: Desk::empty() };
+        let mut database = Self { flavour, port: free_port(), process: None, options: Vec::new(), desk: Desk::empty() };
         match flavour {
             Flavour::Postgres => {
                 database.desk.write("password", PASSWORD);
@@ -61,7 +62,9 @@ impl Database {
             }
             Flavour::Maria => {
                 let user = format!("GRANT ALL ON *.* TO iot@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' WITH GRANT OPTION");
-                database.desk.write("first.sql", format!("CREATE DATABASE IF NOT EXISTS iot CHARSET utf8mb4;\n{user};\n"));
+                database
+                    .desk
+                    .write("first.sql", format!("CREATE DATABASE IF NOT EXISTS iot CHARSET utf8mb4;\n{user};\n"));
                 succeed(database.maria("mariadb-install-db").arg("--skip-test-db"));
             }
             Flavour::Sqlite => drop(database.run("PRAGMA journal_mode = wal")),
@@ -105,6 +108,18 @@ impl Database {
         command.args(["--innodb-log-file-size=8M", "--innodb-buffer-pool-size=32M", "--debug-no-sync"]);
         command.args(["--innodb-flush-method=nosync", "--skip-name-resolve"]);
         command
+    }
+
+    /// From its next start on, with `server.pem` and `server.key` of its folder.
+    pub fn offer_tls(&mut self) {
+        let [certificate, key] = ["server.pem", "server.key"].map(|name| self.desk.path(name).display().to_string());
+        std::os::unix::fs::chown(&key, Some(self.desk.path("").metadata().unwrap().uid()), None).unwrap();
+        self.options = match self.flavour {
+            Flavour::Postgres => {
+                vec!["-l".into(), format!("--ssl_cert_file={certificate}"), format!("--ssl_key_file={key}")]
+            }
+            _ => vec![format!("--ssl-cert={certificate}"), format!("--ssl-key={key}")],
+        };
     }
 
     pub fn url(&self) -> String {
@@ -220,7 +235,7 @@ impl Server for Database {
             command.args(["--bind-address=127.0.0.1", "--user=root"]);
         }
         let log = std::fs::File::create(self.desk.path("server.log")).unwrap();
-        let mut server = Started(command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        let mut server = Started(command.args(&self.options).stdout(Stdio::null()).stderr(log).spawn().unwrap());
         wait_until("the database answers", || {
             assert!(server.0.try_wait().unwrap().is_none(), "{}", self.desk.read("server.log"));
             self.attempt("SELECT 1").is_ok()

@@ -2,4 +2,5 @@
 
 mod conformance;
 mod databases;
+mod promises;
 mod sql;

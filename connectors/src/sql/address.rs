@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn an_address_never_shows_its_password() {
-        let read = |url| Address::read(url, Path::new("here")).map_or_else(|fault| fault.message, |own| own.to_string());
+        let read =
+            |url| Address::read(url, Path::new("here")).map_or_else(|fault| fault.message, |own| own.to_string());
         for (url, shown) in [
             ("postgresql://me:hunter2@db/iot?sslmode=verify-full&application_name=x", "PostgreSQL at db:5432"),
             ("postgres:///iot?host=/run/postgresql&password=hunter2", "PostgreSQL at /run/postgresql:5432"),

@@ -195,10 +195,9 @@ impl<'a> Cell<'a> {
                 let number = text.parse::<serde_json::Number>().ok().filter(|number| !number.is_f64() || digits <= 17);
                 number.map_or_else(|| text.as_ref().into(), Json::Number)
             }
-            (Self::Text(text), Class::Time) => self
-                .clone()
-                .convert(class)
-                .map_or_else(|_| text.as_ref().into(), |time| time.to_json(class)),
+            (Self::Text(text), Class::Time) => {
+                self.clone().convert(class).map_or_else(|_| text.as_ref().into(), |time| time.to_json(class))
+            }
             (Self::Text(text), Class::Bytes) => text.as_bytes().into(),
             (Self::Text(text), _) => text.as_ref().into(),
             (Self::Bytes(bytes), _) => bytes.as_ref().into(),
@@ -208,7 +207,8 @@ impl<'a> Cell<'a> {
 
     /// Bytes from a database that does not say whether they are text.
     pub fn text_or_bytes(bytes: Vec<u8>) -> Self {
-        String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes().into()), |text| Self::Text(text.into()))
+        String::from_utf8(bytes)
+            .map_or_else(|error| Self::Bytes(error.into_bytes().into()), |text| Self::Text(text.into()))
     }
 
     /// Whether a query's answer is yes.

@@ -255,14 +255,19 @@ impl dyn Connection {
         let mut parameters = Vec::new();
         let mut conditions = vec!["1 = 1".to_owned()];
         for Condition { columns, operator, values, is_written } in &select.conditions {
-            let term = |text, at: &usize| if *is_written { self.comparable(text, table.columns[*at].class) } else { text };
+            let term =
+                |text, at: &usize| if *is_written { self.comparable(text, table.columns[*at].class) } else { text };
             let right = list(columns.iter().zip(values), |(at, value)| {
                 let Column { class, declared, .. } = &table.columns[*at];
                 parameters.push(value.clone());
                 term(self.parameter(parameters.len(), *class, declared), at)
             });
             let left = list(columns, |at| term(name(at), at));
-            conditions.push(if values.is_empty() { format!("{left} {operator}") } else { format!("({left}) {operator} ({right})") });
+            conditions.push(if values.is_empty() {
+                format!("{left} {operator}")
+            } else {
+                format!("({left}) {operator} ({right})")
+            });
         }
         let columns = list(select.columns, |at| self.selected(&table.columns[*at]));
         let mut statement = format!("SELECT {columns} FROM {} WHERE {}", table.quoted, conditions.join(" AND "));

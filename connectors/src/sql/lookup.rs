@@ -61,7 +61,8 @@ impl SqlLookup {
     /// The setting, the column, the operator and the field of each comparison.
     fn comparisons(&self) -> impl Iterator<Item = (&'static str, &String, &'static str, &String)> {
         let all = [("equal", &self.equal, "="), ("from", &self.from, ">="), ("to", &self.to, "<")];
-        all.into_iter().flat_map(|(key, own, operator)| own.iter().map(move |(column, field)| (key, column, operator, field)))
+        all.into_iter()
+            .flat_map(|(key, own, operator)| own.iter().map(move |(column, field)| (key, column, operator, field)))
     }
 }
 
@@ -69,7 +70,8 @@ impl Blueprint for SqlLookup {
     const NAME: &'static str = "sql_lookup";
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
-        let (address, table, input) = (Address::read(&self.url, &site.path(""))?, TableName::read(&self.table)?, site.input());
+        let (address, table, input) =
+            (Address::read(&self.url, &site.path(""))?, TableName::read(&self.table)?, site.input());
         Fault::unless(self.comparisons().count() > 0, "equal", "given, unless `from` or `to` is")?;
         Fault::unless((1..=1_000_000).contains(&self.max_rows), "max_rows", "from 1 to 1,000,000")?;
         let is_keyed = |field: &str| input.keyed.as_ref().is_some_and(|key| [key, "time"].contains(&field));
@@ -101,14 +103,17 @@ struct Question {
 
 impl Question {
     fn new(table: Table, lookup: &SqlLookup) -> Outcome<Self> {
-        let compared = lookup.comparisons().map(|(_, column, ..)| table.require(column)).collect::<Outcome<Vec<_>>>()?;
-        let order = compared[lookup.equal.len()..].iter().chain(table.unique.iter().take(1).flatten()).copied().collect();
+        let compared =
+            lookup.comparisons().map(|(_, column, ..)| table.require(column)).collect::<Outcome<Vec<_>>>()?;
+        let order =
+            compared[lookup.equal.len()..].iter().chain(table.unique.iter().take(1).flatten()).copied().collect();
         Ok(Self { columns: table.chosen(&lookup.columns)?, compared, order, table })
     }
 
     fn ask(&self, database: &mut (dyn Connection + 'static), lookup: &SqlLookup, values: &Row) -> Outcome<Vec<Fields>> {
         let parts = lookup.comparisons().zip(&self.compared).zip(values);
-        let conditions = parts.map(|(((_, _, operator, _), at), value)| Condition::written(&self.table, *at, operator, value.clone()));
+        let conditions = parts
+            .map(|(((_, _, operator, _), at), value)| Condition::written(&self.table, *at, operator, value.clone()));
         let conditions = conditions.collect::<Result<_, _>>().map_err(Trouble::Refused)?;
         let select = Select::new(&self.table, &self.columns, conditions, lookup.max_rows + 1);
         let rows = database.select(&Select { order: &self.order, ..select })?;
@@ -129,7 +134,8 @@ impl Finder {
         // The records of one call often ask the same.
         let mut answers: HashMap<Row, Vec<Fields>> = HashMap::new();
         let mut answer = |database: &mut _, question: &Question, record: &Record, out: &mut Output| {
-            let (fields, rest) = (input.fields(record).map_err(Trouble::Refused)?, input.rest(record).unwrap_or_default());
+            let (fields, rest) =
+                (input.fields(record).map_err(Trouble::Refused)?, input.rest(record).unwrap_or_default());
             let value = |(.., field): (_, _, _, &String)| fields.get(field).cloned().map_or(Cell::Null, Cell::from);
             let values: Row = lookup.comparisons().map(value).collect();
             if !answers.contains_key(&values) {

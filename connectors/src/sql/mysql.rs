@@ -47,7 +47,9 @@ impl From<Error> for Trouble {
                 _ => Self::Failed(answer.message),
             },
             // A certificate that is not trusted counts as invalid data.
-            Error::Io(IoError::Io(cause)) if cause.kind() != io::ErrorKind::InvalidData => Self::Away(cause.to_string()),
+            Error::Io(IoError::Io(cause)) if cause.kind() != io::ErrorKind::InvalidData => {
+                Self::Away(cause.to_string())
+            }
             Error::Io(IoError::Io(cause)) => Self::Failed(cause.to_string()),
             Error::Driver(cause @ DriverError::ConnectionClosed) => Self::Away(cause.to_string()),
             Error::Driver(DriverError::NoClientSslFlagFromServer) => Self::Failed("it does not offer TLS".into()),
@@ -73,7 +75,9 @@ impl Server {
             .with_danger_skip_domain_validation(mode < Mode::Named)
             .with_disable_built_in_roots(authority.is_some())
             .with_root_certs(authority.into_iter().map(Into::into).collect())
-            .with_client_identity(identity.map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())));
+            .with_client_identity(
+                identity.map(|(certificate, key)| ClientIdentity::new(certificate.into(), key.into())),
+            );
         // The library's own settings, such as `require_ssl`, prevail.
         self.options.ssl_opts().cloned().or((mode != Mode::Never).then_some(options))
     }

@@ -70,7 +70,8 @@ impl Position {
         let [new, call, sink, old] = [(1, Class::Integer), (2, Class::Text), (3, Class::Text), (4, Class::Integer)]
             .map(|(number, class)| database.parameter(number, class, ""));
         let table = &self.table.quoted;
-        let update = format!("UPDATE {table} SET written = {new}, last_call = {call} WHERE sink = {sink} AND written = {old}");
+        let update =
+            format!("UPDATE {table} SET written = {new}, last_call = {call} WHERE sink = {sink} AND written = {old}");
         let count = |count: u64| Cell::Integer(count as i64);
         let values = [count(written), text.as_str().into(), self.name.as_str().into(), count(self.written)];
         // The commit of a process that was killed can still arrive after its successor has looked.

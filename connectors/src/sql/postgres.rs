@@ -15,7 +15,9 @@ use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::cell::{Cell, Class};
-use super::database::{Column, Connection, Insert, Outcome, PATIENCE, PREPARED, Row, Table, TableName, Trouble, connect_in_time, list};
+use super::database::{
+    Column, Connection, Insert, Outcome, PATIENCE, PREPARED, Row, Table, TableName, Trouble, connect_in_time, list,
+};
 use super::tls::{Mode, Tls};
 
 /// It counts time from the year 2000.
@@ -302,7 +304,8 @@ impl Connection for Postgres {
         let columns = || (1..).zip(insert.columns.iter().map(|at| &insert.table.columns[*at]));
         let values = list(columns(), |(at, own)| arrived(&format!("c{at}"), own.class, &own.declared));
         let arrays = list(columns(), |(at, own)| format!("unnest(${at}::{}[]) AS c{at}", carrier(own.class)));
-        let statement = self.prepare(&insert.statement(self, &format!("SELECT {values} FROM (SELECT {arrays}) AS given")))?;
+        let statement =
+            self.prepare(&insert.statement(self, &format!("SELECT {values} FROM (SELECT {arrays}) AS given")))?;
         let arrays: Vec<_> = insert.columns.iter().map(|at| Array(&insert.rows, *at)).collect();
         Ok(self.runtime.block_on(self.client.execute(&statement, &bound(&arrays))).map(drop)?)
     }

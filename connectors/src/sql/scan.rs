@@ -43,7 +43,8 @@ impl Scan {
     pub fn new(table: Table, by: usize, wanted: Vec<usize>, mut range: Vec<Condition>) -> Self {
         let is_whole = |key: &&Vec<usize>| key.iter().all(|at| *at == by || table.columns[*at].is_required);
         let key = table.unique.iter().filter(is_whole).min_by_key(|key| key[..] != [by]);
-        let order: Vec<_> = [by].into_iter().chain(key.unwrap_or(&wanted).iter().copied().filter(|at| *at != by)).collect();
+        let order: Vec<_> =
+            [by].into_iter().chain(key.unwrap_or(&wanted).iter().copied().filter(|at| *at != by)).collect();
         let (is_keyed, count) = (key.is_some(), wanted.len());
         let selected = [&wanted[..], if is_keyed { &order[..] } else { &order[..1] }].concat();
         range.push(Condition::stored(&[by], "IS NOT NULL", &[]));
@@ -87,7 +88,8 @@ impl Scan {
         };
         if rows.is_empty() {
             let later = after.map(|(value, _)| Condition::stored(by, ">", value));
-            rows = select(later.into_iter().chain([Condition::stored(by, "<=", std::slice::from_ref(end))]).collect(), 0)?;
+            rows =
+                select(later.into_iter().chain([Condition::stored(by, "<=", std::slice::from_ref(end))]).collect(), 0)?;
         }
         self.has_ties = rows.len() == PAGE;
         let mut cursor = cursor.clone();

@@ -81,13 +81,16 @@ impl Blueprint for SqlSink {
     const NAME: &'static str = "sql_sink";
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
-        let (address, table, schema) = (Address::read(&self.url, &site.path(""))?, TableName::read(&self.table)?, site.input());
+        let (address, table, schema) =
+            (Address::read(&self.url, &site.path(""))?, TableName::read(&self.table)?, site.input());
         Fault::unless((1..=1000).contains(&self.max_columns), "max_columns", "from 1 to 1000")?;
         let is_repeated = |at: usize| self.key[..at].iter().any(|own| own.eq_ignore_ascii_case(&self.key[at]));
         Fault::unless(!(0..self.key.len()).any(is_repeated), "key", "a list of different fields")?;
         let planned = self.planned(&schema);
         planned.iter().try_for_each(|(name, _)| check_name(name)).map_err(|reason| Fault::at(&["inputs"], reason))?;
-        for (setting, name) in self.key.iter().map(|name| ("key", name)).chain(self.types.keys().map(|name| ("types", name))) {
+        for (setting, name) in
+            self.key.iter().map(|name| ("key", name)).chain(self.types.keys().map(|name| ("types", name)))
+        {
             check_name(name).map_err(|reason| Fault::at(&[setting], reason))?;
             if schema.encoding().is_none() && planned.iter().all(|(own, _)| own != name) {
                 return Err(Fault::no_field(&[setting], name, &schema));
@@ -176,7 +179,8 @@ impl Session {
         // Most calls hold only new rows, which a plain insert writes much faster.
         let is_bold = rows.len() >= FEWEST_BOLD && self.wary == 0;
         database.begin(false)?;
-        let written = batch.map_or(Ok(()), |batch| Batch { key: if is_bold { &[] } else { key }, ..batch }.insert(database, &rows));
+        let written = batch
+            .map_or(Ok(()), |batch| Batch { key: if is_bold { &[] } else { key }, ..batch }.insert(database, &rows));
         match (written.and_then(|()| self.position.commit(database, call, &refused)), batch) {
             (Err(Trouble::Refused(_)), Some(batch)) => {
                 database.run("ROLLBACK").and_then(|()| database.begin(true))?;
@@ -231,7 +235,11 @@ impl Batch<'_> {
                 Entry::Occupied(place) => {
                     let earlier = merged[*place.get()].to_mut();
                     earlier.resize(row.len().max(earlier.len()), None);
-                    earlier.iter_mut().zip(row).filter(|(_, new)| new.is_some()).for_each(|(old, new)| old.clone_from(new));
+                    earlier
+                        .iter_mut()
+                        .zip(row)
+                        .filter(|(_, new)| new.is_some())
+                        .for_each(|(old, new)| old.clone_from(new));
                 }
             }
         }

@@ -62,12 +62,19 @@ impl Blueprint for SqlSource {
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let (address, table) = (Address::read(&self.url, &site.path(""))?, TableName::read(&self.table)?);
         let Some(by) = self.by.clone().xor(self.time.clone()) else {
-            return Err(Fault::at(&["by"], "a table is read either `by` an increasing column or by a column of `time`"));
+            return Err(Fault::at(
+                &["by"],
+                "a table is read either `by` an increasing column or by a column of `time`",
+            ));
         };
         Fault::unless(self.time.is_none() || self.follow != Some(true), "follow", "left out with `time`; use `by`")?;
         Fault::unless(self.every > Span::ZERO, "every", "above zero")?;
         for (key, bound) in [("from", &self.from), ("to", &self.to)] {
-            Fault::unless(bound.iter().all(|own| own.is_number() || own.is_string()), key, "a number or a quoted text")?;
+            Fault::unless(
+                bound.iter().all(|own| own.is_number() || own.is_string()),
+                key,
+                "a number or a quoted text",
+            )?;
         }
         let is_read = |key: &String| self.columns.is_empty() || self.columns.contains(key);
         Fault::unless(self.key.iter().all(is_read), "key", "one of `columns`")?;

@@ -113,7 +113,13 @@ impl Connection for Sqlite {
                 ("doub", Class::Number),
             ];
             let class = words.iter().find(|(word, _)| declared.contains(word)).map_or(Class::Any, |(_, class)| *class);
-            Column { name: row[0].to_string(), class, declared, has_default: row[2].is_true(), is_required: row[3].is_true() }
+            Column {
+                name: row[0].to_string(),
+                class,
+                declared,
+                has_default: row[2].is_true(),
+                is_required: row[3].is_true(),
+            }
         };
         Ok(self.query(statement, &[table.own.as_str().into()])?.iter().map(column).collect())
     }

@@ -79,7 +79,8 @@ impl Target {
             return Err(Trouble::Failed(format!("the table `{name}` has no unique index for `key`; {remedy}")));
         }
         // Rows that are already made rely on the order.
-        let is_kept = |old: &Table| old.columns.iter().enumerate().all(|(at, own)| table.position(&own.name) == Some(at));
+        let is_kept =
+            |old: &Table| old.columns.iter().enumerate().all(|(at, own)| table.position(&own.name) == Some(at));
         if !self.table.as_ref().is_none_or(is_kept) {
             return Err(Trouble::Away(format!("the table `{}` has changed", self.name.own)));
         }
@@ -150,7 +151,12 @@ impl Target {
     }
 
     /// Makes the table, or adds columns to it.
-    fn grow(&mut self, database: &mut (dyn Connection + 'static), sink: &SqlSink, new: &[(&str, Class)]) -> Outcome<()> {
+    fn grow(
+        &mut self,
+        database: &mut (dyn Connection + 'static),
+        sink: &SqlSink,
+        new: &[(&str, Class)],
+    ) -> Outcome<()> {
         let count = self.table.as_ref().map_or(0, |table| table.columns.len());
         let lacks = |name: &str| format!("the table has no column `{}`", excerpt(name, 70));
         if count > 0 && sink.new_fields == NewFields::Reject {
@@ -170,14 +176,21 @@ impl Target {
             }
         }
         if self.table.is_none() {
-            let spelled = |name| sink.key.iter().find(|own| own.eq_ignore_ascii_case(name)).map_or(name, String::as_str);
+            let spelled =
+                |name| sink.key.iter().find(|own| own.eq_ignore_ascii_case(name)).map_or(name, String::as_str);
             let columns: Vec<_> = new.iter().map(|(name, class)| (spelled(name), *class)).collect();
             self.adopt(sink, make_table(database, &self.name, &columns, &sink.key)?)?;
         }
         new.iter().try_for_each(|(name, class)| self.add(database, sink, name, *class))
     }
 
-    fn add(&mut self, database: &mut (dyn Connection + 'static), sink: &SqlSink, name: &str, class: Class) -> Outcome<()> {
+    fn add(
+        &mut self,
+        database: &mut (dyn Connection + 'static),
+        sink: &SqlSink,
+        name: &str,
+        class: Class,
+    ) -> Outcome<()> {
         if self.position(0, name).is_some() {
             return Ok(());
         }
@@ -185,7 +198,8 @@ impl Target {
             return Err(Trouble::Refused(reason.clone()));
         }
         let (table, column) = (database.quote_table(&self.name), database.quote(name));
-        let added = database.run(&format!("ALTER TABLE {table} ADD COLUMN {column} {}", database.type_name(class, false)));
+        let added =
+            database.run(&format!("ALTER TABLE {table} ADD COLUMN {column} {}", database.type_name(class, false)));
         self.adopt(sink, database.existing(&self.name, true)?)?;
         match added {
             // Another process may have been faster.
