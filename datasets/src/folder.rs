@@ -29,7 +29,11 @@ pub(crate) struct Folder {
     surveys: Vec<Survey>,
 }
 
-fn list(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), Error> {
+pub(crate) fn is_table(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| is_among(&ending.to_string_lossy(), TABLES))
+}
+
+pub(crate) fn list(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), Error> {
     if !path.is_dir() {
         files.push(path.into());
         return Ok(());
@@ -80,8 +84,7 @@ impl Folder {
             let subfolder = folders.filter_map(|name| name.to_str()).take(1).find(|name| !is_period(name));
             let house =
                 subfolder.map_or_else(|| if file == root { stem(&root) } else { name(&root).into() }, String::from);
-            let is_table =
-                file == root || file.extension().is_some_and(|ending| is_among(&ending.to_string_lossy(), TABLES));
+            let is_table = file == root || is_table(&file);
             match open_input(&file, house, layout) {
                 Ok(input) if is_table || !mentions(&stem(&file), "readme licen* changelog") => inputs.push(input),
                 Err(error) if is_table => return Err(error),
@@ -180,7 +183,7 @@ impl Folder {
                 _ if input.roles.house.is_empty() => houses.extend([input.house.clone()]),
                 Some(survey) => houses.extend(survey.houses.keys().cloned()),
                 None => crate::table::in_parallel(
-                    &input.path,
+                    crate::table::blocks(&input.path)?,
                     |_, block| input.read(block, |_, _, _| ()),
                     |names| {
                         houses.extend(names.houses.texts);

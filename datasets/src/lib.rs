@@ -13,8 +13,10 @@ mod notation;
 mod preview;
 mod proposal;
 mod reader;
+mod records;
 mod replay;
 mod rows;
+mod samples;
 mod shaping;
 mod simulator;
 mod sorting;
@@ -25,6 +27,8 @@ mod table;
 mod training;
 mod writer;
 
+use flow::plan::Kind;
+
 pub use catalogue::{CATALOGUE, Dataset};
 pub use cell::{Decimal, flag, is_blank, number as read_number};
 pub use gateway::KIND as GATEWAY;
@@ -32,12 +36,16 @@ pub use layout::{Files, Layout};
 pub use mapping::{Channel, Field, Name, Names, OWN_ENTITIES, slug};
 pub use proposal::{Proposal, Wishes};
 pub use reader::{ColumnType, TableReader, TableRow};
+pub use records::{Reading, Shelf, is_table};
 pub use replay::history;
 pub use rows::{Readings, Rows};
 pub use shaping::{Label, Shapes, Shaping};
 pub use stamp::{Dates, time as read_time};
 pub use training::Table;
-pub use writer::{TableWriter, csv_of};
+pub use writer::{Columns, Parquet, TableWriter, csv_of};
+
+/// The sources and sinks of files and standard streams.
+pub const KINDS: [Kind; 2] = [Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>()];
 
 /// An error about a file, which names it.
 fn failure(path: &std::path::Path, cause: impl std::fmt::Display) -> flow::Error {

@@ -3,26 +3,19 @@
 use std::path::Path;
 
 use flow::{Effect, Error, Key, Output, Reject, Source, Time};
-use serde::{Deserialize, Serialize};
 use stages::gateway::Sample;
 
 use crate::folder::Folder;
+use crate::samples::Unpacker;
 use crate::sorting::{Script, Sorted, sort};
+use crate::spool::Bookmark;
 use crate::{Layout, Readings, Rows, Shaping, failure};
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Position {
-    /// A checksum of the samples, which a continued run must find unchanged.
-    content: Option<u32>,
-    entries: u64,
-    /// The rejects of each block are sent at once.
-    reject_lots: usize,
-}
 
 struct Open {
     script: Script,
     houses: Vec<Key>,
     sorted: Sorted,
+    unpacker: Unpacker,
 }
 
 pub(crate) struct Replay {
@@ -32,11 +25,7 @@ pub(crate) struct Replay {
     /// Replaces the files' own name of their house.
     house: Option<Key>,
     open: Option<Open>,
-    position: Position,
-}
-
-fn lost(cause: std::io::Error) -> Error {
-    Error::failed(format!("cannot read back the sorted data: {cause}"))
+    position: Bookmark,
 }
 
 impl Replay {
@@ -46,23 +35,25 @@ impl Replay {
             shaping: shaping.clone(),
             house: None,
             open: None,
-            position: Position::default(),
+            position: Bookmark::default(),
         }
     }
 
     fn open(&mut self) -> Result<Open, Error> {
         let script = (self.script)()?;
         let mut sorted = sort(&script, &self.shaping)?;
-        let content = sorted.spool.checksum.clone().finalize();
-        if *self.position.content.get_or_insert(content) != content {
+        if !self.position.fits(&sorted.spool) {
             let house = script.houses.first().map_or("", |(house, _)| house);
             return Err(Error::failed(format!(
                 "the data of `{house}` has changed since this run began; start a new run"
             )));
         }
-        (0..self.position.entries).try_for_each(|_| sorted.spool.take().map(drop)).map_err(lost)?;
+        let mut unpacker = Unpacker::default();
+        for _ in 0..self.position.entries {
+            unpacker.read(&sorted.spool.take()?.ok_or(Error::Truncated)?)?;
+        }
         let houses = script.houses.iter().map(|(name, _)| self.house.clone().unwrap_or(name.as_str().into())).collect();
-        Ok(Open { script, houses, sorted })
+        Ok(Open { script, houses, sorted, unpacker })
     }
 }
 
@@ -71,23 +62,17 @@ impl Readings for Replay {
         if self.open.is_none() {
             self.open = Some(self.open()?);
         }
-        let Some(Open { script, houses, sorted }) = &mut self.open else { return Ok(None) };
+        let Some(Open { script, houses, sorted, unpacker }) = &mut self.open else { return Ok(None) };
         loop {
-            let is_last = sorted.spool.is_empty();
-            // Rejects go out a lot at a time, so that a file full of them needs no more memory than another.
-            while (is_last || out.effects.is_empty())
-                && let Some(lot) = sorted.spool.rejects(self.position.reject_lots).map_err(lost)?
-            {
-                out.effects.extend(lot.into_iter().map(Effect::Reject));
-                self.position.reject_lots += 1;
-            }
-            let Some((file, head, own)) = sorted.spool.take().map_err(lost)? else { return Ok(None) };
+            self.position.send_rejects(&mut sorted.spool, out)?;
+            let Some(entry) = sorted.spool.take()? else { return Ok(None) };
+            let (head, own) = unpacker.read(&entry)?;
             self.position.entries += 1;
             if !sorted.wild[head.house as usize].iter().any(|span| span.contains(&head.time)) {
                 samples.extend_from_slice(own);
                 return Ok(Some((houses[head.house as usize].clone(), head.time)));
             }
-            let origin = format!("{}:{}", script.inputs[file].path.display(), head.line);
+            let origin = format!("{}:{}", script.inputs[entry.file].path.display(), head.line);
             let reason = "its time is more than a year from the rest of the house's".into();
             out.effect(Effect::Reject(Reject { origin, reason, text: head.time.to_string() }));
         }

@@ -10,9 +10,10 @@ use stages::gateway::Sample;
 
 use crate::autumn::{self, Direction, Nights};
 use crate::input::Input;
-use crate::spool::{Batch, Head, Run, Spool};
+use crate::samples::{Batch, Head};
+use crate::spool::{Run, Spool};
 use crate::stamp::Stamp;
-use crate::table::{Block, in_parallel};
+use crate::table::{Block, blocks, in_parallel};
 use crate::{Channel, Shaping, cell, failure};
 
 /// Times this far from all the others, and this few, come from a clock that was not set.
@@ -81,7 +82,7 @@ impl Findings {
         self.samples += later.samples;
     }
 
-    fn decided(&mut self) -> Option<Run> {
+    fn decided(&mut self) -> Run {
         let mut batch = std::mem::take(&mut self.undecided);
         self.direction.oldest_first(&mut batch.entries);
         self.direction.oldest_first(&mut self.doubts);
@@ -112,7 +113,7 @@ impl Sorter<'_> {
         channels
     }
 
-    fn block(&self, input: &Input, block: &Block) -> Result<(Option<Run>, Vec<Reject>, Findings), Error> {
+    fn block(&self, input: &Input, block: &Block) -> Result<(Run, Vec<Reject>, Findings), Error> {
         let (mut batch, mut rejects, mut found) = (Batch::default(), Vec::new(), Findings::default());
         let (mut channels, mut houses, mut samples) = (Vec::new(), Vec::new(), Vec::<Sample>::new());
         let (mut units, mut known_minute, mark) = (Vec::<String>::new(), None, input.notation.mark());
@@ -189,20 +190,18 @@ impl Sorter<'_> {
 pub(crate) fn sort(script: &Script, shaping: &Shaping) -> Result<Sorted, Error> {
     let zones = script.houses.iter().map(|(_, zone)| TimeZone::get(zone).map_err(Error::failed));
     let sorter = Sorter { script, shaping, zones: zones.collect::<Result<_, _>>()? };
-    let no_room =
-        |cause| failure(&std::env::temp_dir(), format!("cannot sort here ({cause}); TMPDIR names another folder"));
     let (mut spool, mut days, mut samples) = (Spool::new(), BTreeMap::<_, u64>::new(), 0);
     for (number, input) in script.inputs.iter().enumerate() {
         let mut found = Findings::default();
         in_parallel(
-            &input.path,
+            blocks(&input.path)?,
             |_, block| sorter.block(input, block),
             |(run, rejects, more)| {
                 found.add(more);
-                spool.add(number, run, &rejects).map_err(no_room)
+                spool.add(number, run, &rejects)
             },
         )?;
-        spool.add(number, found.decided(), &[]).map_err(no_room)?;
+        spool.add(number, found.decided(), &[])?;
         if let Some(fault) = found.mixed_units().or(found.nights.repeated(found.direction).map(autumn::complaint)) {
             return Err(failure(&input.path, fault));
         }
@@ -210,7 +209,7 @@ pub(crate) fn sort(script: &Script, shaping: &Shaping) -> Result<Sorted, Error> 
         samples += found.samples;
     }
     if let Some(input) = script.inputs.first().filter(|_| samples == 0) {
-        let first = spool.rejects(0).map_err(no_room)?.map(|lot| format!("; at {}, {}", lot[0].origin, lot[0].reason));
+        let first = spool.rejects(0)?.first().map(|own| format!("; at {}, {}", own.origin, own.reason));
         return Err(failure(&input.path, format!("it has no value of any field{}", first.unwrap_or_default())));
     }
     let of_house = |house| days.range((house, Time::START)..(house, Time::END)).map(|((_, day), count)| (*day, *count));

@@ -7,7 +7,7 @@ use flow::{Error, Seed, Span, Time};
 use crate::autumn::{Direction, Nights};
 use crate::input::{Input, Numbered};
 use crate::stamp::Stamp;
-use crate::table::{Block, in_parallel};
+use crate::table::{Block, blocks, in_parallel};
 use crate::{cell, failure};
 
 /// The steps that may be proposed, in seconds.
@@ -237,7 +237,7 @@ impl Survey {
         let (mut places, stride) =
             (Numbered::default(), |block: usize| ((1 + block * block) * (1 + number / 4).pow(2)) as u64);
         in_parallel(
-            &input.path,
+            blocks(&input.path)?,
             |at, block| Self::of_block(input, block, stride(at)),
             |(part, its_nights, its_direction)| {
                 whole.rows += part.rows;

@@ -1,14 +1,51 @@
 //! JSON objects as rows: one on each line, or all in an array. Nested keys are joined with points.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read};
 
 use serde_json::Value as Json;
 
-use super::{BLOCK_BYTES, BLOCK_CELLS, Block, Fallible, Format, Text, document};
+use super::{BLOCK_BYTES, BLOCK_CELLS, Block, Fallible, Format, Objects, Text, document};
 
-/// An object's line, and the object or else its fault and its text.
-type Found = (u64, Result<Json, (String, String)>);
+pub(crate) enum Object {
+    /// It may turn out to be no JSON, or no object.
+    Text(Vec<u8>),
+    Parsed(Json),
+}
+
+impl Object {
+    /// About how much memory it takes.
+    pub(super) fn size(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len() + 32,
+            Self::Parsed(json) => 32 + json.as_object().map_or(0, |entries| entries.len() * 128),
+        }
+    }
+
+    /// Its text, if that is plainly meant as an object.
+    pub fn plain(&self) -> Option<&str> {
+        let Self::Text(text) = self else { return None };
+        str::from_utf8(text).ok().filter(|text| text.starts_with('{') && text.len() <= BLOCK_BYTES)
+    }
+
+    pub fn text(&self) -> Cow<'_, [u8]> {
+        match self {
+            Self::Text(text) => text.trim_ascii().into(),
+            Self::Parsed(json) => json.to_string().into_bytes().into(),
+        }
+    }
+
+    pub fn json(&self) -> Result<Cow<'_, Json>, String> {
+        match self {
+            Self::Text(text) => parse(text).map(Cow::Owned),
+            Self::Parsed(json) if json.is_object() => Ok(Cow::Borrowed(json)),
+            Self::Parsed(_) => Err(NO_OBJECT.into()),
+        }
+    }
+}
+
+const NO_OBJECT: &str = "it is not a JSON object";
 
 /// Visits each plain value in a message with its path, such as `data.temp`.
 pub(crate) fn flatten(value: &Json, path: &mut String, visit: &mut impl FnMut(&str, String)) {
@@ -52,42 +89,43 @@ pub(super) fn is_json(start: &str) -> bool {
     ["{\"", "{}", "[{", "[[", "[]"].iter().any(|known| opening.starts_with(known)) || timed(start).is_some()
 }
 
-fn parse(text: &[u8]) -> Result<Json, (String, String)> {
-    let read = || {
-        let text = str::from_utf8(text).map_err(|_| "the line is not UTF-8 text".to_owned())?;
-        let (time, message) = timed(text).map_or((None, text), |(time, message)| (Some(time), message));
-        let message: Json = serde_json::from_str(message).map_err(|cause| format!("it is not JSON: {cause}"))?;
-        let Json::Object(mut entries) = message else { return Err("it is not a JSON object".to_owned()) };
-        time.map(|time| entries.shift_insert(0, "time".into(), time.into()));
-        Ok(Json::Object(entries))
-    };
-    let read = if text.len() > BLOCK_BYTES { Err("it is longer than the limit of 1 MB".into()) } else { read() };
-    read.map_err(|reason| (reason, String::from_utf8_lossy(text).trim_end().into()))
+fn parse(text: &[u8]) -> Result<Json, String> {
+    if text.len() > BLOCK_BYTES {
+        return Err("it is longer than the limit of 1 MB".into());
+    }
+    let text = str::from_utf8(text).map_err(|_| "the line is not UTF-8 text")?;
+    let (time, message) = timed(text).map_or((None, text), |(time, message)| (Some(time), message));
+    let message: Json = serde_json::from_str(message).map_err(|cause| format!("it is not JSON: {cause}"))?;
+    let Json::Object(mut entries) = message else { return Err(NO_OBJECT.into()) };
+    time.map(|time| entries.shift_insert(0, "time".into(), time.into()));
+    Ok(Json::Object(entries))
 }
 
-fn lines(mut from: BufReader<Text>) -> impl FnMut() -> Fallible<Option<Found>> {
-    let (mut line, mut text) = (0, Vec::new());
-    move || loop {
-        text.clear();
-        line += 1;
-        if from.by_ref().take(BLOCK_BYTES as u64 + 1).read_until(b'\n', &mut text)? == 0 {
-            return Ok(None);
+fn lines(mut from: BufReader<Text>) -> Objects {
+    let mut line = 0;
+    Box::new(move || {
+        loop {
+            let mut text = Vec::new();
+            line += 1;
+            if from.by_ref().take(BLOCK_BYTES as u64 + 1).read_until(b'\n', &mut text)? == 0 {
+                return Ok(None);
+            }
+            if !text.ends_with(b"\n") {
+                from.skip_until(b'\n')?;
+            }
+            if !text.trim_ascii().is_empty() {
+                return Ok(Some((line, Object::Text(text))));
+            }
         }
-        if !text.ends_with(b"\n") {
-            from.skip_until(b'\n')?;
-        }
-        if !text.trim_ascii().is_empty() {
-            return Ok(Some((line, parse(&text))));
-        }
-    }
+    })
 }
 
 /// The outermost objects, in whatever arrays they are.
-fn elements(from: BufReader<Text>) -> impl FnMut() -> Fallible<Option<Found>> {
-    let (mut bytes, mut line, mut text) = (from.bytes(), 1, Vec::new());
-    move || {
+fn elements(from: BufReader<Text>) -> Objects {
+    let (mut bytes, mut line) = (from.bytes(), 1);
+    Box::new(move || {
         let (mut first, mut depth, mut is_quoted, mut is_escaped) = (line, 0, false, false);
-        text.clear();
+        let mut text = Vec::new();
         for byte in bytes.by_ref() {
             let byte = byte?;
             line += u64::from(byte == b'\n');
@@ -109,21 +147,23 @@ fn elements(from: BufReader<Text>) -> impl FnMut() -> Fallible<Option<Found>> {
                 _ => {}
             }
         }
-        Ok((!text.is_empty()).then(|| (first, parse(&text))))
-    }
+        Ok((!text.is_empty()).then_some((first, Object::Text(text))))
+    })
 }
 
 /// Gathers objects under the keys of all so far.
-pub(super) fn tabulate(mut next: impl FnMut() -> Fallible<Option<Found>> + Send + 'static) -> Format {
+pub(super) fn tabulate(mut next: Objects) -> Format {
     let (mut headings, mut places, mut entity) = (Vec::new(), HashMap::new(), None);
     Box::new(move || {
         let mut rows = Vec::new();
         while rows.len() * headings.len().max(4) < BLOCK_CELLS
             && let Some((line, found)) = next()?
         {
-            let cells = |mut object: Json| {
+            let cells = |mut object: Cow<Json>| {
                 // Home Assistant's history may name an entity only in its first state.
-                if let Some(state) = object.as_object_mut().filter(|state| state.contains_key("last_changed")) {
+                if object.get("last_changed").is_some()
+                    && let Json::Object(state) = object.to_mut()
+                {
                     state.retain(|key, _| key != "attributes" && key != "context");
                     entity = state.get("entity_id").cloned().or(entity.take());
                     state.extend(entity.clone().map(|entity| ("entity_id".to_owned(), entity)));
@@ -140,27 +180,28 @@ pub(super) fn tabulate(mut next: impl FnMut() -> Fallible<Option<Found>> + Send 
                 });
                 cells
             };
-            rows.push((line, found.map(cells)));
+            let fault = |reason| (reason, String::from_utf8_lossy(&found.text()).into());
+            rows.push((line, found.json().map(cells).map_err(fault)));
         }
         Ok(Block::parsed(&headings, rows))
     })
 }
 
-pub(super) fn open(start: &str, from: Text) -> Fallible<Format> {
-    let (from, opening) = (BufReader::new(from), opening(start));
+pub(super) fn open(start: &str, from: Text, has_lines: bool) -> Fallible<Objects> {
+    let (from, opening) = (BufReader::with_capacity(1 << 16, from), opening(start));
     let mut filled = start.lines().filter(|line| !line.trim().is_empty());
     let is_whole = |line: &str| line.starts_with('{') && parse(line.as_bytes()).is_ok();
     if opening.starts_with("[{") || opening == "[[{" || opening == "[[]" {
-        return Ok(tabulate(elements(from)));
+        return Ok(elements(from));
     }
-    if timed(start).is_some() || (filled.clone().count() > 1 && filled.by_ref().take(3).any(is_whole)) {
-        return Ok(tabulate(lines(from)));
+    if has_lines || timed(start).is_some() || (filled.clone().count() > 1 && filled.by_ref().take(3).any(is_whole)) {
+        return Ok(lines(from));
     }
     let mut rows = Vec::new();
     for whole in serde_json::Deserializer::from_reader(from).into_iter::<Json>() {
         let whole = whole.map_err(|cause| format!("it is not JSON: {cause}"))?;
         rows.extend(document::rows(&whole).unwrap_or_else(|| vec![whole]));
     }
-    let mut rows = (1..).zip(rows.into_iter().map(Ok));
-    Ok(tabulate(move || Ok(rows.next())))
+    let mut rows = (1..).zip(rows.into_iter().map(Object::Parsed));
+    Ok(Box::new(move || Ok(rows.next())))
 }

@@ -19,7 +19,7 @@ use flow::{Error, Reject};
 
 use crate::failure;
 pub(crate) use header::TIME_WORDS;
-pub(crate) use json::flatten;
+pub(crate) use json::{Object, flatten};
 
 /// A block of text is about this long, and no line may be longer.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -33,6 +33,8 @@ const QUOTED: usize = 4096;
 type Fallible<T> = Result<T, Box<dyn Cause + Send + Sync>>;
 type Text = Box<dyn Read + Send>;
 type Format = Box<dyn FnMut() -> Fallible<Option<Block>> + Send>;
+/// Gives each object with its line, or its number where a file has no lines.
+type Objects = Box<dyn FnMut() -> Fallible<Option<(u64, Object)>> + Send>;
 /// A row's number and its cells, or else its fault and its text.
 type Parsed = (u64, Result<Vec<String>, (String, String)>);
 
@@ -40,6 +42,17 @@ type Parsed = (u64, Result<Vec<String>, (String, String)>);
 pub(crate) struct Block {
     pub headings: Arc<[String]>,
     body: Body,
+}
+
+enum Opened {
+    Cells(Format),
+    Objects(Objects),
+}
+
+/// Some rows of a file, in which objects keep their types and their nesting.
+pub(crate) enum Part {
+    Cells(Block),
+    Objects(Vec<(u64, Object)>),
 }
 
 enum Body {
@@ -105,14 +118,14 @@ fn peek(mut from: impl Read + Send + 'static, bytes: usize) -> io::Result<(Vec<u
     Ok((start.clone(), Box::new(Cursor::new(start).chain(from))))
 }
 
-fn format_of(path: &Path) -> Fallible<Format> {
+fn open(path: &Path) -> Fallible<Opened> {
     if !path.metadata()?.is_file() {
         return Err("it is not a plain file".into());
     }
     let (magic, bytes) = peek(File::open(path)?, 4)?;
     let bytes: Text = match &magic[..] {
-        b"PAR1" => return parquet::open(path),
-        b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => return workbook::open(path),
+        b"PAR1" => return parquet::open(path).map(Opened::Objects),
+        b"PK\x03\x04" | b"\xd0\xcf\x11\xe0" => return workbook::open(path).map(Opened::Cells),
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes)),
         _ => bytes,
     };
@@ -122,27 +135,58 @@ fn format_of(path: &Path) -> Fallible<Format> {
     if start.trim().is_empty() {
         return Err("it is empty".into());
     }
-    if json::is_json(&start) { json::open(&start, text) } else { delimited::open(&start, text) }
+    let name = path.to_string_lossy().to_lowercase();
+    let has_lines = [".jsonl", ".ndjson"].iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending));
+    match has_lines || json::is_json(&start) {
+        true => json::open(&start, text, has_lines).map(Opened::Objects),
+        false => delimited::open(&start, text).map(Opened::Cells),
+    }
+}
+
+fn narrow(block: Option<Block>) -> Fallible<Option<Block>> {
+    match block {
+        Some(block) if block.headings.len() > MAX_COLUMNS => Err("it has more than 5,000 columns".into()),
+        block => Ok(block),
+    }
 }
 
 /// The blocks of a file, whose format is told by its content.
 pub(crate) fn blocks(path: &Path) -> Result<impl Iterator<Item = Result<Block, Error>> + Send + use<>, Error> {
-    let (mut format, path) = (format_of(path).map_err(|cause| failure(path, cause))?, path.to_owned());
-    let narrow = |block: Option<Block>| match block {
-        Some(block) if block.headings.len() > MAX_COLUMNS => Err("it has more than 5,000 columns".into()),
-        block => Ok(block),
+    let mut format = match open(path).map_err(|cause| failure(path, cause))? {
+        Opened::Cells(format) => format,
+        Opened::Objects(objects) => json::tabulate(objects),
     };
+    let path = path.to_owned();
     Ok(std::iter::from_fn(move || format().and_then(narrow).map_err(|cause| failure(&path, cause)).transpose()))
 }
 
+pub(crate) fn parts(path: &Path) -> Result<impl Iterator<Item = Result<Part, Error>> + Send, Error> {
+    let mut opened = open(path).map_err(|cause| failure(path, cause))?;
+    let mut next = move || -> Fallible<_> {
+        let next = match &mut opened {
+            Opened::Cells(format) => return Ok(narrow(format()?)?.map(Part::Cells)),
+            Opened::Objects(next) => next,
+        };
+        let (mut objects, mut bytes) = (Vec::new(), 0);
+        while bytes < BLOCK_BYTES
+            && let Some(found) = next()?
+        {
+            bytes += found.1.size();
+            objects.push(found);
+        }
+        Ok((!objects.is_empty()).then_some(Part::Objects(objects)))
+    };
+    Ok(std::iter::from_fn(move || next().map_err(|cause| failure(path, cause)).transpose()))
+}
+
 /// Works on a file's numbered blocks on several cores, and takes the results in the file's order.
-pub(crate) fn in_parallel<T: Send>(
-    path: &Path,
-    work: impl Fn(usize, &Block) -> Result<T, Error> + Sync,
+pub(crate) fn in_parallel<B, T: Send>(
+    blocks: impl Iterator<Item = Result<B, Error>> + Send,
+    work: impl Fn(usize, &B) -> Result<T, Error> + Sync,
     mut take: impl FnMut(T) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
-    let (blocks, work) = (&Mutex::new(blocks(path)?.fuse().enumerate()), &work);
+    let (blocks, work) = (&Mutex::new(blocks.fuse().enumerate()), &work);
     std::thread::scope(|scope| {
         let (queue, results) = mpsc::sync_channel(threads);
         for queue in vec![queue; threads] {

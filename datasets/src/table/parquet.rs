@@ -1,4 +1,4 @@
-//! A Parquet file's rows. Nested columns are joined with points, as in JSON.
+//! A Parquet file's rows, as objects.
 
 use std::fs::File;
 use std::path::Path;
@@ -8,57 +8,61 @@ use parquet::basic::{LogicalType, TimeUnit};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
+use serde_json::Value as Json;
 
-use super::{BLOCK_CELLS, Block, Fallible, Format};
+use super::{Fallible, Object, Objects};
 use crate::stamp::civil;
 
-fn headings(column: &Type, path: String) -> Vec<String> {
-    if column.is_primitive() || column.get_basic_info().logical_type_ref().is_some() {
-        return vec![path];
-    }
-    let inner =
-        |part: &Type| headings(part, [path.as_str(), if path.is_empty() { "" } else { "." }, part.name()].concat());
-    column.get_fields().iter().flat_map(|part| inner(part)).collect()
-}
-
-fn push(column: &Type, field: Field, cells: &mut Vec<String>) {
-    let logical = column.get_basic_info().logical_type_ref();
+/// `column` is unknown within a list or a map.
+fn json(column: Option<&Type>, field: &Field) -> Json {
+    let logical = column.and_then(|column| column.get_basic_info().logical_type_ref());
     let stamp = if let Some(LogicalType::Timestamp(stamp)) = logical { Some(stamp) } else { None };
     let is_local = stamp.is_some_and(|stamp| !stamp.is_adjusted_to_u_t_c);
     let time = |micros| if is_local { civil(Time(micros)).to_string() } else { Time(micros).to_string() };
     let text = match field {
-        Field::Group(row) if logical.is_none() => {
-            let parts = column.get_fields().iter().zip(row.into_columns());
-            return parts.for_each(|(part, (_, field))| push(part, field, cells));
+        Field::Null => return Json::Null,
+        Field::Group(row) => {
+            let parts = column.filter(|column| column.is_group()).map_or(&[][..], Type::get_fields);
+            let entry = |(at, (name, field)): (usize, (&String, _))| {
+                (name.clone(), json(parts.get(at).map(|part| &**part), field))
+            };
+            return row.get_column_iter().enumerate().map(entry).collect();
         }
-        Field::Null if column.is_primitive() => String::new(),
-        Field::Null => return cells.extend(headings(column, String::new()).iter().map(|_| String::new())),
-        Field::Str(text) => text,
-        Field::Float(number) => number.to_string(),
-        Field::Double(number) => number.to_string(),
+        Field::ListInternal(list) => return list.elements().iter().map(|item| json(None, item)).collect(),
+        Field::MapInternal(map) => {
+            let name = |key: &Field| if let Field::Str(key) = key { key.clone() } else { key.to_string() };
+            return map.entries().iter().map(|(key, value)| (name(key), json(None, value))).collect();
+        }
+        Field::Str(text) if logical == Some(&LogicalType::Json) => {
+            return serde_json::from_str(text).unwrap_or_else(|_| text.as_str().into());
+        }
+        Field::Str(text) => text.clone(),
+        Field::Bytes(bytes) => return bytes.data().into(),
         Field::Long(nanos) if stamp.is_some_and(|stamp| stamp.unit == TimeUnit::NANOS) => time(nanos.div_euclid(1000)),
-        Field::TimestampMicros(micros) => time(micros),
-        Field::TimestampMillis(millis) => time(millis.saturating_mul(1000)),
-        Field::Date(days) => civil(Time(i64::from(days).saturating_mul(86_400_000_000))).date().to_string(),
         Field::Long(nanos) if matches!(logical, Some(LogicalType::Time(_))) => {
             civil(Time(nanos / 1000)).time().to_string()
         }
-        other => other.to_string(),
+        Field::TimestampMicros(micros) => time(*micros),
+        Field::TimestampMillis(millis) => time(millis.saturating_mul(1000)),
+        Field::Date(days) => civil(Time(i64::from(*days).saturating_mul(86_400_000_000))).date().to_string(),
+        Field::Bool(flag) => return (*flag).into(),
+        Field::Long(number) => return (*number).into(),
+        Field::Double(number) => return (*number).into(),
+        // By its shortest text, so that 21.3 in single precision stays 21.3.
+        Field::Float(number) => return number.to_string().parse::<f64>().ok().into(),
+        other => {
+            let text = other.to_string();
+            return text.parse().map_or(Json::String(text), Json::Number);
+        }
     };
-    cells.push(text);
+    text.into()
 }
 
-pub(super) fn open(path: &Path) -> Fallible<Format> {
+pub(super) fn open(path: &Path) -> Fallible<Objects> {
     let reader = SerializedFileReader::new(File::open(path)?)?;
-    let schema = reader.metadata().file_metadata().schema().clone();
-    let (headings, mut rows) = (headings(&schema, String::new()), (1..).zip(reader));
+    let (schema, mut rows) = (reader.metadata().file_metadata().schema().clone(), (1..).zip(reader));
     Ok(Box::new(move || {
-        let mut block = Vec::new();
-        for (number, row) in rows.by_ref().take(BLOCK_CELLS.div_ceil(headings.len().max(1))) {
-            let mut cells = Vec::with_capacity(headings.len());
-            push(&schema, Field::Group(row?), &mut cells);
-            block.push((number, Ok(cells)));
-        }
-        Ok(Block::parsed(&headings, block))
+        let Some((number, row)) = rows.next() else { return Ok(None) };
+        Ok(Some((number, Object::Parsed(json(Some(&schema), &Field::Group(row?))))))
     }))
 }

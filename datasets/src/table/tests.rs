@@ -16,7 +16,7 @@ fn read(content: impl AsRef<[u8]>) -> Result<Vec<String>, Error> {
         });
         Ok(rows)
     };
-    in_parallel(file.path(), rows, |rows| {
+    in_parallel(blocks(file.path())?, rows, |rows| {
         all.extend(rows);
         Ok(())
     })?;

@@ -75,6 +75,8 @@ impl Fault {
 pub struct Site<'a> {
     /// Each with its name, which is that of the stage behind it unless `inputs` is a table.
     pub inputs: Vec<(String, Schema)>,
+    /// Whether its inputs never end. Only the plan is told.
+    pub is_live: bool,
     folder: &'a Path,
     ports: Vec<Port>,
     feed: Option<(Schema, Operator)>,
@@ -141,7 +143,8 @@ fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
     }
     let settings = serde_json::json!(blueprint);
     let basis = serde_json::json!([settings, inputs.iter().map(|(_, schema)| &schema.columns).collect::<Vec<_>>()]);
-    let mut site = Site { inputs, folder: &draft.surroundings.folder, ports: Vec::new(), feed: None };
+    let mut site =
+        Site { inputs, is_live: draft.is_live, folder: &draft.surroundings.folder, ports: Vec::new(), feed: None };
     let operator = blueprint.build(&mut site).map_err(|fault| draft.fault(fault)).ok()?;
     let feed = site.feed.map(|(schema, listener)| Feed {
         settings: settings.clone(),
@@ -157,7 +160,7 @@ fn open<B: Blueprint>(opening: &Opening) -> Result<Operator, Error> {
     let Opening { plan, node, .. } = opening;
     let schemas = node.inputs.iter().map(|input| plan.outlet(input.from).schema.clone());
     let inputs = node.labels.iter().cloned().zip(schemas).collect();
-    let mut site = Site { inputs, folder: &plan.local.folder, ports: Vec::new(), feed: None };
+    let mut site = Site { inputs, is_live: false, folder: &plan.local.folder, ports: Vec::new(), feed: None };
     let operator = opening.settings::<B>()?.build(&mut site).map_err(|fault| Error::failed(fault.message))?;
     Ok(site.feed.filter(|_| node.helper).map_or(operator, |(_, listener)| listener))
 }
