@@ -74,6 +74,8 @@ pub fn registry() -> Registry {
     Registry::default()
         .with([connectors::GATEWAY, runtime::REPLAY])
         .with(stages::KINDS)
+        .with(::datasets::KINDS)
+        .with(connectors::store::KINDS)
         .with(connectors::sql::KINDS)
         .with_composites(COMPOSITES)
 }

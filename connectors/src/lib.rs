@@ -6,6 +6,7 @@ mod message;
 pub mod mlflow;
 pub mod mqtt;
 pub mod sql;
+pub mod store;
 mod zenoh;
 
 pub use live::KIND as GATEWAY;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use crate::{Error, Output, Record, Time};
+use crate::{Error, Output, Record, Span, Time};
 
 /// A connector that brings records in from outside, in time order, and can go back to a position.
 pub trait Source: Send {
@@ -93,6 +93,11 @@ pub trait Service: Send {
 
     /// Returns once the records are safe. What it sends must have the time of the record that caused it.
     fn call(&mut self, call: &Call, out: &mut Output) -> Result<(), Error>;
+
+    /// For how long records are to gather, so that it gets fewer and larger calls.
+    fn patience(&self) -> Span {
+        Span::ZERO
+    }
 
     /// What it needs to go on after the last call, such as the length of a file.
     fn position(&self) -> Json {

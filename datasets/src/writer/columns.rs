@@ -68,7 +68,7 @@ impl Columns {
     }
 
     /// Those that follow the key and the time.
-    pub(super) fn own(&self) -> Vec<Column> {
+    pub fn own(&self) -> Vec<Column> {
         let further = self.further.iter().map(|(name, holds)| (name.as_str(), holds.unwrap_or(Type::Text)));
         let further = Schema::new(further.chain(self.has_others.then_some((OTHERS, Type::Json))));
         [self.schema.known(), &further.columns].concat()

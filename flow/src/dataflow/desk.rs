@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::Dataflow;
+use super::{Dataflow, Inbox};
 use crate::batch::USUAL_BYTES;
 use crate::stage::Running;
-use crate::{Call, Effect, Error, Output, Record, Reject, Service, Start, Time};
+use crate::{Call, Effect, Error, Output, Record, Reject, Service, Span, Start, Time};
 
 /// Each call ends with a sync, so under load it is large.
 const LARGEST_CALL: usize = 16_384;
@@ -68,11 +68,15 @@ pub(crate) struct Desk {
     /// The input and the count of each call that is not answered yet.
     open: Vec<(usize, usize)>,
     is_connected: bool,
+    patience: Span,
+    /// Since when records wait for the next call.
+    gathering: Option<Time>,
 }
 
 impl Desk {
     pub fn new(service: Box<dyn Service>) -> Self {
-        Self { service: Some(service), ledger: Ledger::default(), open: Vec::new(), is_connected: true }
+        let (patience, ledger) = (service.patience(), Ledger::default());
+        Self { service: Some(service), ledger, open: Vec::new(), is_connected: true, patience, gathering: None }
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -130,6 +134,13 @@ impl Dataflow {
         if is_blocked || desk.ledger.is_closed || desk.open.len() >= most_open {
             return None;
         }
+        let Inbox { watermark, room, .. } = inboxes[input];
+        let is_enough = waiting.len() >= LARGEST_CALL || inboxes[input].is_full();
+        let may_grow = !is_enough && watermark < Time::END && room < usize::MAX;
+        if may_grow && (self.clock - *desk.gathering.get_or_insert(self.clock)).0.abs() < desk.patience.0 {
+            return None;
+        }
+        desk.gathering = None;
         let mut bytes = 0;
         let fits = |record: &&Record| {
             bytes += record.weight();

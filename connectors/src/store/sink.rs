@@ -1,0 +1,141 @@
+//! The `store_sink` kind.
+//!
+//! A call makes one file for each of its partitions, named after the number of that file's first record. After a crash
+//! the same records come again, perhaps in other portions. But a record that was the first of its partition in the
+//! lost call is that in its new call too, so every file of the lost call is replaced, and no record is there twice.
+
+use std::collections::BTreeMap;
+
+use flow::plan::{Blueprint, Fault, Site};
+use flow::{Call, Error, Operator, Output, Record, Schema, Service, Span, Start};
+use futures_util::{StreamExt, stream};
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::partition::Partition;
+use super::{Azure, Home, Place, S3, Store};
+
+/// An empty file that shows at the start whether the store can be written. Readers pass over names like it.
+const PROBE: &str = "_mlflow-iot";
+const PARALLEL_PUTS: usize = 8;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    #[default]
+    Parquet,
+    Jsonl,
+}
+
+/// Writes each record exactly once, into files by time partition. A record without a field `time` is given its own time.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StoreSink {
+    /// A folder, `"s3://BUCKET/PREFIX"` or `"az://CONTAINER/PREFIX"`.
+    url: String,
+    /// The way into S3.
+    s3: Option<S3>,
+    /// The way into Azure.
+    azure: Option<Azure>,
+    #[serde(default)]
+    format: Format,
+    #[serde(default)]
+    partition: Partition,
+    /// For how long records gather before they are written, unless they fill a file sooner. `"1m"` by default.
+    every: Option<Span>,
+}
+
+impl Blueprint for StoreSink {
+    const NAME: &'static str = "store_sink";
+
+    fn build(self, site: &mut Site) -> Result<Operator, Fault> {
+        let Self { url, s3, azure, format, partition, every } = self;
+        let (place, every) = (Place::new(url, s3, azure, site)?, every.unwrap_or(Span::minutes(1)));
+        Fault::unless(every <= Span::days(1), "every", "at most a day")?;
+        Ok(Operator::service(Sink { place, format, partition, every, schema: site.input(), started: None }))
+    }
+}
+
+struct Sink {
+    place: Place,
+    format: Format,
+    partition: Partition,
+    every: Span,
+    schema: Schema,
+    /// With the name that tells this stage's files from those of any other stage or run.
+    started: Option<(Store, String)>,
+}
+
+impl Sink {
+    /// The content of a file, unless all of its records are rejected.
+    fn content(&self, records: &[&Record], out: &mut Output) -> Result<Option<Vec<u8>>, Error> {
+        let (mut columns, mut text) = (datasets::Columns::of(self.schema.clone()), Vec::new());
+        let mut reject = |record, reason| out.reject(self.schema.reject(record, reason));
+        if let Format::Jsonl = self.format {
+            for record in records {
+                let Ok(mut fields) = self.schema.fields(record).map_err(|why| reject(record, why)) else { continue };
+                fields.entry("time").or_insert_with(|| record.time.to_string().into());
+                serde_json::to_writer(&mut text, &fields)?;
+                text.push(b'\n');
+            }
+            return Ok(Some(text).filter(|text| !text.is_empty()));
+        }
+        records.iter().for_each(|record| columns.widen(record));
+        columns.is_timed |= !columns.own().iter().any(|column| column.name == "time");
+        let (mut file, mut rows) = (datasets::Parquet::new(text, &columns, &[]).map_err(Error::failed)?, 0);
+        for record in records {
+            let Ok(row) = columns.fit(record).map_err(|why| reject(record, why)) else { continue };
+            file.write(row.into_owned()).map_err(Error::failed)?;
+            rows += 1;
+        }
+        Ok(Some(file.finish().map_err(Error::failed)?).filter(|_| rows > 0))
+    }
+
+    fn put(&self, store: &Store, files: Vec<(String, Vec<u8>)>) -> Result<(), Error> {
+        let put = |(name, content): (String, Vec<u8>)| async move {
+            if let Home::Folder(folder) = &self.place.home {
+                // The draft that a crash may have left.
+                let _ = std::fs::remove_file(folder.join(format!("{name}#1")));
+            }
+            let path = Path::from_iter(self.place.prefix.parts().chain(name.split('/').map(Into::into)));
+            store.objects.put(&path, content.into()).await.map(drop)
+        };
+        let all = stream::iter(files).map(put).buffer_unordered(PARALLEL_PUTS).collect::<Vec<_>>();
+        store.runtime.block_on(all).into_iter().collect::<Result<(), _>>().map_err(|cause| self.place.trouble(cause))
+    }
+}
+
+impl Service for Sink {
+    fn start(&mut self, start: Start, _: &Json) -> Result<(), Error> {
+        if let Home::Folder(folder) = &self.place.home {
+            let made = std::fs::create_dir_all(folder);
+            made.map_err(|cause| Error::failed(format!("cannot use {}: {cause}", folder.display())))?;
+        }
+        let store = self.place.open()?;
+        self.put(&store, vec![(PROBE.into(), Vec::new())])?;
+        self.started = Some((store, start.name));
+        Ok(())
+    }
+
+    fn call(&mut self, call: &Call, out: &mut Output) -> Result<(), Error> {
+        let (store, name) = self.started.as_ref().ok_or_else(|| Error::failed("it has not been started"))?;
+        let mut partitions = BTreeMap::<_, (u64, Vec<&Record>)>::new();
+        for (number, record) in (call.first..).zip(&call.records) {
+            partitions.entry(self.partition.start(record.time)).or_insert((number, Vec::new())).1.push(record);
+        }
+        let (mut files, ending) = (Vec::new(), if let Format::Parquet = self.format { "parquet" } else { "jsonl" });
+        for (start, (first, records)) in partitions {
+            let name = format!("{}/{name}-{first:015}.{ending}", self.partition.folder(start));
+            files.extend(self.content(&records, out)?.map(|content| (name, content)));
+        }
+        // It has worked before, so whatever is wrong now may pass, as a full disk or a server that is starting does.
+        self.put(store, files).map_err(Error::unavailable)
+    }
+
+    fn patience(&self) -> Span {
+        self.every
+    }
+}
