@@ -72,7 +72,8 @@ const COMPOSITES: [(&str, &str); 2] = [
 /// The built-in stage kinds and composites.
 pub fn registry() -> Registry {
     Registry::default()
-        .with([connectors::GATEWAY, runtime::REPLAY])
+        .with([runtime::REPLAY])
+        .with(connectors::KINDS)
         .with(stages::KINDS)
         .with(::datasets::KINDS)
         .with(connectors::store::KINDS)

@@ -1,6 +1,7 @@
 //! Outside systems, a module each, and the live gateway that reads from them.
 
 pub mod download;
+pub mod exec;
 mod live;
 mod message;
 pub mod mlflow;
@@ -9,5 +10,14 @@ pub mod sql;
 pub mod store;
 mod zenoh;
 
-pub use live::KIND as GATEWAY;
+use flow::plan::Kind;
 pub use live::{Discovered, discover};
+
+pub const KINDS: [Kind; 6] = [
+    live::KIND,
+    Kind::of::<exec::Exec>(),
+    Kind::of::<mqtt::Source>(),
+    Kind::of::<mqtt::Sink>(),
+    Kind::of::<zenoh::Source>(),
+    Kind::of::<zenoh::Sink>(),
+];

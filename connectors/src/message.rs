@@ -1,6 +1,8 @@
-//! A message as a listener gives it to the journal.
+//! A message as a listener gives it to the journal, and the stage that reads its payload.
 
-use flow::{Record, Schema, Time, Type, Value};
+use flow::plan::{Fault, Site};
+use flow::{Error, Listener, Output, Record, Reject, Schema, Stage, Time, Type, Value};
+use stages::payload::{Decoder, Decoding};
 
 pub const LARGEST_MESSAGE: usize = 1 << 20;
 pub const TOO_LARGE: &str = "the message is larger than the limit of 1 MB";
@@ -37,5 +39,49 @@ impl<'a> Message<'a> {
             return None;
         };
         Some(Self { topic: record.key.as_str(), payload, retained: *retained, is_too_large: *is_too_large })
+    }
+}
+
+/// Turns a journal's messages into records.
+pub(crate) struct Reading {
+    decoder: Decoder,
+    takes_retained: bool,
+}
+
+/// Sets up a source whose `listener` gives [`Message`]s.
+pub(crate) fn listen(
+    site: &mut Site,
+    decoding: &Decoding,
+    listener: impl Listener + 'static,
+) -> Result<Reading, Fault> {
+    let decoder = decoding.decoder()?;
+    site.listen(Message::schema(), listener);
+    site.output(decoder.schema.clone());
+    Ok(Reading { decoder, takes_retained: true })
+}
+
+impl Reading {
+    pub fn with_retained(self, takes_retained: bool) -> Self {
+        Self { takes_retained, ..self }
+    }
+}
+
+impl Stage for Reading {
+    type State = ();
+
+    fn record(&self, (): &mut (), _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        let (Some(message), Some(Value::Bytes(payload))) = (Message::read(&record), record.values.first()) else {
+            return Err(Error::damaged("a message was expected"));
+        };
+        let mut take = |read: Result<Record, String>| match read {
+            Ok(read) => out.send(0, read),
+            Err(reason) => out.reject(Reject::new(format!("{} at {}", record.key, record.time), reason, payload)),
+        };
+        if message.is_too_large {
+            take(Err(TOO_LARGE.into()));
+        } else if self.takes_retained || !message.retained {
+            self.decoder.decode(&record.key, record.time, payload, take);
+        }
+        Ok(())
     }
 }

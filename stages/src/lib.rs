@@ -5,24 +5,30 @@ mod batcher;
 pub mod comparator;
 mod evaluator;
 mod example;
+pub mod field;
 mod filler;
 pub mod gateway;
+mod ordered;
+pub mod payload;
 mod predictor;
 mod preprocessor;
 mod round;
 mod routine;
 mod status;
 mod stream;
+mod template;
 #[cfg(test)]
 mod testing;
 mod trainer;
 mod watch;
 
 pub use example::{Example, Prediction, Served, prediction_columns, prediction_values};
+pub use ordered::Ordered;
 pub use predictor::{SavedModel, Serving};
 pub use round::Occasion;
 pub use status::Status;
 pub use stream::{FieldKind, MAX_FIELDS, Stream};
+pub use template::Template;
 
 /// Every kind but the gateway, whose kind is defined beside the sources that feed it.
 pub const KINDS: [flow::plan::Kind; 7] = [

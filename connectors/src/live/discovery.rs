@@ -96,7 +96,8 @@ impl Discovered {
 /// Hears what the broker has retained, and what is published within `listening`.
 pub fn discover(broker: Broker, listening: Duration) -> Result<Discovered, Error> {
     let (address, trouble) = (broker.address.to_string(), Arc::new(std::sync::Mutex::new(String::new())));
-    let (mut subscription, told) = (Subscription::new(broker, vec!["#".into()]).briefly(), trouble.clone());
+    let (mut subscription, told) = (Subscription::new(broker, vec!["#".into()]), trouble.clone());
+    subscription.is_kept = false;
     let tell = Arc::new(move |news| told.lock().into_iter().for_each(|mut last| last.clone_from(&news)));
     subscription.start(Start { name: format!("look{}", std::process::id()), wake: Arc::new(|| ()), tell }, None)?;
     let (began, mut connected, mut found) = (Instant::now(), None, Discovered::default());

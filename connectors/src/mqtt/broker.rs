@@ -7,7 +7,7 @@ use std::str::FromStr;
 use flow::Error;
 use flow::plan::Fault;
 use percent_encoding::percent_decode_str;
-use rumqttc::{AsyncClient, ConnectionError, EventLoop, MqttOptions, NetworkOptions, TlsConfiguration};
+use rumqttc::{AsyncClient, EventLoop, MqttOptions, NetworkOptions, TlsConfiguration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -100,12 +100,6 @@ impl Access {
     }
 }
 
-/// Whether the broker has turned the user away, which trying again does not mend.
-pub(crate) fn is_refusal(error: &ConnectionError) -> bool {
-    use rumqttc::ConnectReturnCode::{BadUserNamePassword, NotAuthorized};
-    matches!(error, ConnectionError::ConnectionRefused(BadUserNamePassword | NotAuthorized))
-}
-
 /// A broker and the way in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Broker {
@@ -120,6 +114,25 @@ pub struct Broker {
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    std::fs::read(path).map_err(|cause| Error::failed(format!("cannot read {}: {cause}", path.display())))
+}
+
+/// The options that both versions' libraries have.
+macro_rules! options {
+    ($mqtt:ident, $broker:ident, $client:ident) => {{
+        let place = $mqtt::Broker::tcp(&$broker.address.host, $broker.address.port);
+        let mut options = $mqtt::MqttOptions::new($client, place);
+        options.set_keep_alive(10).set_transport($broker.tls()?.map_or($mqtt::Transport::Tcp, $mqtt::Transport::Tls));
+        match (&$broker.user, $broker.password()?) {
+            (Some(user), Some(password)) => _ = options.set_credentials(user, password),
+            (Some(user), None) => _ = options.set_username(user),
+            (None, _) => {}
+        }
+        options
+    }};
+}
+
 impl Broker {
     /// With an `authority`, it speaks TLS.
     pub fn on_loopback(port: u16, authority: Option<PathBuf>) -> Self {
@@ -127,40 +140,37 @@ impl Broker {
         Self { address, user: None, password: None, password_file: None, authority, identity: None }
     }
 
-    /// How the client of this name connects, to exchange packets of up to `largest` bytes.
-    pub fn options(&self, client: String, largest: usize) -> Result<MqttOptions, Error> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|cause| Error::failed(format!("cannot read {}: {cause}", path.display())))
-        };
-        let mut options = MqttOptions::new(client, rumqttc::Broker::tcp(&self.address.host, self.address.port));
-        options.set_keep_alive(10).set_max_packet_size(largest, largest);
-        if let Some(user) = &self.user {
-            let from_file = self.password_file.as_ref().map(read).transpose()?;
-            let from_file = from_file.map(|password| password.trim_ascii_end().to_vec());
-            match self
-                .password
-                .clone()
-                .map(String::into_bytes)
-                .or(from_file)
-                .or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(String::into_bytes))
-            {
-                Some(password) => options.set_credentials(user, password),
-                None => options.set_username(user),
-            };
-        }
+    fn password(&self) -> Result<Option<Vec<u8>>, Error> {
+        let from_file =
+            self.password_file.as_ref().filter(|_| self.user.is_some()).map(|path| read(path)).transpose()?;
+        let given = self.password.clone().map(String::into_bytes).or(from_file.map(|own| own.trim_ascii_end().into()));
+        Ok(given.or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(String::into_bytes)))
+    }
+
+    fn tls(&self) -> Result<Option<TlsConfiguration>, Error> {
         let identity =
             self.identity.as_ref().map(|(certificate, key)| Ok::<_, Error>((read(certificate)?, read(key)?)));
-        options.set_transport(match (self.address.tls, &self.authority) {
-            (true, Some(authority)) => rumqttc::Transport::tls_with_config(TlsConfiguration::Simple {
+        match (self.address.tls, &self.authority) {
+            (true, Some(authority)) => Ok(Some(TlsConfiguration::Simple {
                 ca: read(authority)?,
                 alpn: None,
                 client_auth: identity.transpose()?,
-            }),
-            (true, None) => rumqttc::Transport::try_tls_with_default_config().map_err(Error::failed)?,
-            (false, None) => rumqttc::Transport::Tcp,
-            (false, Some(_)) => return Err(Error::failed("certificates need a broker address with mqtts://")),
-        });
+            })),
+            (true, None) => TlsConfiguration::try_default_rustls().map(Some).map_err(Error::failed),
+            (false, None) => Ok(None),
+            (false, Some(_)) => Err(Error::failed("certificates need a broker address with mqtts://")),
+        }
+    }
+
+    /// How the client of this name connects, to exchange packets of up to `largest` bytes.
+    pub fn options(&self, client: String, largest: usize) -> Result<MqttOptions, Error> {
+        let mut options = options!(rumqttc, self, client);
+        options.set_max_packet_size(largest, largest);
         Ok(options)
+    }
+
+    pub(super) fn options5(&self, client: String) -> Result<rumqttc5::MqttOptions, Error> {
+        Ok(options!(rumqttc5, self, client))
     }
 }
 

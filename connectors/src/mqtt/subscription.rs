@@ -1,93 +1,101 @@
 //! Listens to topics in a session that the broker keeps, and acknowledges a message only once it is on disk.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use flow::{Error, Listener, Record, Start, Time};
-use rumqttc::{
-    AckMode, AsyncClient, Event, EventLoop, Packet, Publish, QoS, SubscribeFilterInput, SubscribeReasonCode,
-};
-use tokio::sync::mpsc::{self, Receiver, Sender};
+use tokio::sync::Semaphore;
 
-use super::broker::is_refusal;
-use super::{Broker, client, runtime};
-use crate::message::{LARGEST_MESSAGE, Message};
+use super::client::{Client, Events, Heard, Lost, Receipt, Session, Version, connect};
+use super::{Broker, runtime};
+use crate::message::Message;
 
-/// The most that MQTT allows. A packet that is refused would be sent again for ever, so it is read and then rejected.
-const LARGEST_PACKET: usize = 1 << 28;
-/// While this many messages wait, the broker is not read.
-const WAITING: usize = 64;
+/// While this many kilobytes wait, or as many small messages, the broker is not read.
+const WAITING: usize = 8192;
 const RETRY: Duration = Duration::from_millis(500);
 
-/// How often the connection has been made or lost, so odd while there is one.
-type Changes = Arc<AtomicU64>;
+/// A message with the connection on which alone its receipt means anything.
+type Arrival = (u64, Receipt, Record);
+
+fn kilobytes(record: &Record) -> usize {
+    1 + (record.weight() + record.key.as_str().len()) / 1024
+}
+
+struct Shared {
+    /// How often the connection has been made or lost, so odd while there is one.
+    changes: AtomicU64,
+    room: Semaphore,
+    /// Whether a poll has been asked for since the last one.
+    is_due: AtomicBool,
+    /// Why the broker never let it in.
+    refusal: OnceLock<String>,
+}
 
 pub(crate) struct Subscription {
     broker: Broker,
     filters: Vec<String>,
-    /// Why the broker never let it in.
-    refusal: Arc<OnceLock<String>>,
-    is_brief: bool,
-    session: Option<(AsyncClient, Receiver<(u64, Publish)>)>,
-    changes: Changes,
-    /// Each with its connection, on which alone its number means anything.
-    unacknowledged: VecDeque<(u64, Publish)>,
+    pub qos: u8,
+    pub version: Version,
+    /// Whether the broker keeps messages for it while it is away.
+    pub is_kept: bool,
+    session: Option<(Client, Receiver<Arrival>)>,
+    shared: Arc<Shared>,
+    unacknowledged: VecDeque<(u64, Receipt)>,
 }
 
 /// What the thread that reads from the broker needs.
 struct Reader {
-    address: String,
+    broker: Broker,
     filters: Vec<String>,
-    client: AsyncClient,
-    changes: Changes,
-    arrivals: Sender<(u64, Publish)>,
-    refusal: Arc<OnceLock<String>>,
+    qos: u8,
+    client: Client,
+    shared: Arc<Shared>,
+    arrivals: Sender<Arrival>,
     start: Start,
 }
 
 impl Reader {
-    async fn read(self, mut events: EventLoop) {
-        let Start { tell, wake, .. } = &self.start;
+    async fn read(self, mut events: Events) {
+        let (Start { tell, wake, .. }, address) = (&self.start, &self.broker.address);
+        let Shared { changes, room, is_due, refusal } = &*self.shared;
+        let mut has_listened = false;
         loop {
-            match events.poll().await {
-                Ok(Event::Incoming(Packet::ConnAck(_))) => {
-                    self.changes.fetch_or(1, Ordering::Relaxed);
-                    let _ = self.client.try_subscribe_many(
-                        self.filters.iter().map(|filter| SubscribeFilterInput::new(filter.as_str(), QoS::AtLeastOnce)),
-                    );
+            match events.next().await {
+                Ok(Heard::Connected) => {
+                    changes.fetch_or(1, Ordering::Relaxed);
+                    self.client.subscribe(&self.filters, self.qos);
                 }
-                Ok(Event::Incoming(Packet::SubAck(answer))) => {
-                    let refused = self
-                        .filters
-                        .iter()
-                        .zip(answer.return_codes)
-                        .find(|(_, code)| *code == SubscribeReasonCode::Failure);
-                    tell(match refused {
-                        Some((filter, _)) => {
-                            format!("the MQTT broker at {} refuses the topics `{filter}`", self.address)
-                        }
-                        None => format!("Listening to {}", self.address),
-                    });
+                Ok(Heard::Subscribed(refused)) => {
+                    let refused = refused.and_then(|at| self.filters.get(at));
+                    match refused.map(|filter| format!("the MQTT broker at {address} refuses the topics `{filter}`")) {
+                        Some(refused) if !has_listened => _ = refusal.set(refused),
+                        refused => tell(refused.unwrap_or_else(|| format!("Listening to {address}"))),
+                    }
+                    has_listened = true;
                     wake();
                 }
-                Ok(Event::Incoming(Packet::Publish(mut message))) => {
-                    // A copy, so that no more than is needed to refuse a huge one stays in memory.
-                    message.payload = message.payload[..message.payload.len().min(LARGEST_MESSAGE + 1)].to_vec().into();
-                    let _ = self.arrivals.send((self.changes.load(Ordering::Relaxed), message)).await;
-                    wake();
+                Ok(Heard::Message(message)) => {
+                    let topic = String::from_utf8_lossy(&message.topic);
+                    let record = Message::new(&topic, &message.payload, message.retained).record(Time(0));
+                    room.acquire_many(kilobytes(&record) as u32).await.into_iter().for_each(|taken| taken.forget());
+                    if self.arrivals.send((changes.load(Ordering::Relaxed), message.receipt, record)).is_err() {
+                        return;
+                    }
+                    if !is_due.swap(true, Ordering::SeqCst) {
+                        wake();
+                    }
                 }
-                Ok(_) => {}
-                Err(cause) if is_refusal(&cause) && self.changes.load(Ordering::Relaxed) == 0 => {
-                    let login = "check the user and the password";
-                    let _ =
-                        self.refusal.set(format!("the MQTT broker at {} does not let it in; {login}", self.address));
+                Ok(Heard::Other) => {}
+                Err(lost) if lost.is_refusal && changes.load(Ordering::Relaxed) == 0 => {
+                    _ = refusal.set(Lost::refusal(&self.broker).to_string());
                     return wake();
                 }
-                Err(cause) => {
-                    self.changes.fetch_add(self.changes.load(Ordering::Relaxed) & 1, Ordering::Relaxed);
-                    tell(format!("cannot use the MQTT broker at {}: {cause}; trying again", self.address));
+                Err(Lost { cause, .. }) => {
+                    changes.fetch_add(changes.load(Ordering::Relaxed) & 1, Ordering::Relaxed);
+                    tell(format!("cannot use the MQTT broker at {address}: {cause}; trying again"));
                     tokio::time::sleep(RETRY).await;
                 }
             }
@@ -97,51 +105,47 @@ impl Reader {
 
 impl Subscription {
     pub fn new(broker: Broker, filters: Vec<String>) -> Self {
-        let (refusal, changes, unacknowledged) = Default::default();
-        Self { broker, filters, refusal, session: None, changes, unacknowledged, is_brief: false }
-    }
-
-    /// Has the broker keep nothing for it.
-    pub fn briefly(self) -> Self {
-        Self { is_brief: true, ..self }
+        let (changes, is_due, refusal, version, unacknowledged) = Default::default();
+        let shared = Arc::new(Shared { changes, room: Semaphore::new(WAITING), is_due, refusal });
+        Self { broker, filters, qos: 1, version, is_kept: true, session: None, shared, unacknowledged }
     }
 }
 
 impl Listener for Subscription {
     fn start(&mut self, start: Start, _: Option<&Record>) -> Result<(), Error> {
-        let mut options = self.broker.options(format!("mi{}", start.name), LARGEST_PACKET)?;
-        options.set_clean_session(self.is_brief).set_ack_mode(AckMode::Manual);
-        let ((client, events), (arrivals, waiting), runtime) = (client(options), mpsc::channel(WAITING), runtime()?);
+        let name = format!("mi{}", start.name);
+        let session = Session { name, version: self.version, is_kept: self.is_kept, ..Session::default() };
+        let ((client, events), (arrivals, waiting)) = (connect(&self.broker, session)?, mpsc::channel());
         self.session = Some((client.clone(), waiting));
-        let (address, filters, changes) = (self.broker.address.to_string(), self.filters.clone(), self.changes.clone());
-        let refusal = self.refusal.clone();
-        std::thread::spawn(move || {
-            runtime.block_on(Reader { address, filters, client, changes, arrivals, refusal, start }.read(events))
-        });
+        let (broker, filters, shared) = (self.broker.clone(), self.filters.clone(), self.shared.clone());
+        let (reader, runtime) =
+            (Reader { broker, filters, qos: self.qos, client, shared, arrivals, start }, runtime()?);
+        std::thread::spawn(move || runtime.block_on(reader.read(events)));
         Ok(())
     }
 
     fn poll(&mut self, now: Time) -> Result<Vec<Record>, Error> {
-        self.refusal.get().map_or(Ok(()), |refusal| Err(Error::failed(refusal)))?;
-        let Some((_, waiting)) = &mut self.session else { return Ok(Vec::new()) };
-        let mut records = Vec::new();
-        for (connection, mut publish) in std::iter::from_fn(|| waiting.try_recv().ok()).take(WAITING) {
-            let (topic, payload) = (String::from_utf8_lossy(&publish.topic), std::mem::take(&mut publish.payload));
-            records.push(Message::new(&topic, &payload, publish.retain).record(now));
-            self.unacknowledged.push_back((connection, publish));
-        }
+        self.shared.refusal.get().map_or(Ok(()), |refusal| Err(Error::failed(refusal)))?;
+        let Some((_, waiting)) = &self.session else { return Ok(Vec::new()) };
+        self.shared.is_due.store(false, Ordering::SeqCst);
+        let note = |(connection, receipt, record): Arrival| {
+            self.unacknowledged.push_back((connection, receipt));
+            Record { time: now, ..record }
+        };
+        let records: Vec<_> = waiting.try_iter().map(note).collect();
+        self.shared.room.add_permits(records.iter().map(kilobytes).sum());
         Ok(records)
     }
 
     fn is_connected(&self) -> bool {
-        self.changes.load(Ordering::Relaxed) % 2 == 1
+        self.shared.changes.load(Ordering::Relaxed) % 2 == 1
     }
 
     fn acknowledge(&mut self) {
         let Some((client, _)) = &self.session else { return };
         // What does not fit into the client's queue now is acknowledged at the next call.
-        let is_settled = |(connection, publish): &mut (u64, Publish)| {
-            *connection != self.changes.load(Ordering::Relaxed) || client.try_ack(publish).is_ok()
+        let is_settled = |(connection, receipt): &mut (u64, Receipt)| {
+            *connection != self.shared.changes.load(Ordering::Relaxed) || client.acknowledge(*receipt)
         };
         while self.unacknowledged.pop_front_if(is_settled).is_some() {}
     }

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use toml::de::DeValue;
 
 use super::problem::suggest;
+use super::wires::WIRING_KEYS;
 use super::{ANY, Draft, Feed, Kind, Member, Opening, Port, Spot, Surroundings};
 use crate::stage::Running;
 use crate::{Error, Listener, Operator, Schema};
@@ -75,7 +77,7 @@ impl Fault {
 pub struct Site<'a> {
     /// Each with its name, which is that of the stage behind it unless `inputs` is a table.
     pub inputs: Vec<(String, Schema)>,
-    /// Whether its inputs never end. Only the plan is told.
+    /// Whether its records come from a source that never ends, and so have the time of their arrival.
     pub is_live: bool,
     folder: &'a Path,
     ports: Vec<Port>,
@@ -117,6 +119,23 @@ impl Kind {
 }
 
 impl Draft<'_, '_> {
+    /// Serde cannot do this for settings with flattened parts.
+    fn refuse_other_keys(&mut self, settings: &schemars::Schema) {
+        let is_open = settings.get("additionalProperties").is_some_and(|others| others != false);
+        if is_open || ["oneOf", "anyOf", "allOf", "$ref"].iter().any(|word| settings.get(*word).is_some()) {
+            return;
+        }
+        let listed = settings.get("properties").and_then(|keys| keys.as_object()).into_iter().flatten();
+        let known: Vec<&str> = listed.map(|(key, _)| key.as_str()).collect();
+        let DeValue::Table(table) = self.settings.get_mut() else { return };
+        let unknown: Vec<_> = table.keys().filter(|key| !known.contains(&key.get_ref().as_ref())).cloned().collect();
+        for key in unknown {
+            let hint = suggest(key.get_ref(), &[&known[..], &WIRING_KEYS].concat());
+            self.problems.add(key.span(), format!("unknown key `{}`", key.get_ref()), hint);
+            table.remove(key.get_ref().as_ref());
+        }
+    }
+
     pub fn fault(&mut self, Fault { path, within, message, hint }: Fault) {
         let span = Spot::Value(&path.iter().map(String::as_str).collect::<Vec<_>>()).locate(self.table);
         let span = within.map_or(span.clone(), |(text, offset)| self.problems.within(span, &text, offset));
@@ -129,6 +148,7 @@ fn is_finite(operator: &Operator) -> Option<bool> {
 }
 
 fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
+    draft.refuse_other_keys(&B::json_schema(&mut Default::default()));
     let mut blueprint: B = draft.settings()?;
     blueprint.settle(draft.surroundings).map_err(|fault| draft.fault(fault)).ok()?;
     let mut inputs = draft.inputs()?;
@@ -160,7 +180,9 @@ fn open<B: Blueprint>(opening: &Opening) -> Result<Operator, Error> {
     let Opening { plan, node, .. } = opening;
     let schemas = node.inputs.iter().map(|input| plan.outlet(input.from).schema.clone());
     let inputs = node.labels.iter().cloned().zip(schemas).collect();
-    let mut site = Site { inputs, is_live: false, folder: &plan.local.folder, ports: Vec::new(), feed: None };
+    let before = plan.leading_to(&node.inputs.iter().map(|input| input.from).collect::<Vec<_>>());
+    let is_live = before.iter().any(|own| plan.nodes[*own].live && !plan.nodes[*own].finite);
+    let mut site = Site { inputs, is_live, folder: &plan.local.folder, ports: Vec::new(), feed: None };
     let operator = opening.settings::<B>()?.build(&mut site).map_err(|fault| Error::failed(fault.message))?;
     Ok(site.feed.filter(|_| node.helper).map_or(operator, |(_, listener)| listener))
 }

@@ -143,7 +143,18 @@ impl Problems {
                 Ok(read) => return Some(read),
                 Err(error) => error,
             };
-            let span = error.span().unwrap_or(value.span());
+            // A flattened part is read without places, so the key is found by leaving each out in turn.
+            let is_missing = |error: &toml::de::Error| error.message().starts_with("missing field");
+            let is_cause = |key: &str| {
+                let mut rest = value.clone();
+                if let DeValue::Table(table) = rest.get_mut() {
+                    table.remove(key);
+                }
+                read(rest.into_deserializer()).err().is_none_or(|left| left != error && !is_missing(&left))
+            };
+            let cause = || value.get_ref().as_table()?.iter().find(|(key, _)| is_cause(key.get_ref()));
+            let span = error.span().filter(|span| *span != value.span());
+            let span = span.or_else(|| Some(cause().filter(|_| !is_missing(&error))?.1.span())).unwrap_or(value.span());
             let typed = self.typed.iter().find(|typed| typed.span() == span);
             if typed.is_some_and(|typed| retype(&mut value, typed)) {
                 continue;

@@ -1,0 +1,54 @@
+//! The kind `mqtt_source`.
+
+use flow::Operator;
+use flow::plan::{Blueprint, Fault, Site, Takes};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use stages::payload::Decoding;
+
+use super::{Access, Subscription, Version, at_least_once};
+use crate::message;
+
+/// Subscribes to MQTT topics. Each message is a record whose key is its topic, and is acknowledged once it is on disk.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Source {
+    #[serde(flatten)]
+    access: Access,
+    /// Topic filters, with the wildcards `+` and `#`.
+    topics: Vec<String>,
+    /// The quality of service, from 0 to 2.
+    #[serde(default = "at_least_once")]
+    qos: u8,
+    /// The version of MQTT.
+    #[serde(default)]
+    version: Version,
+    /// The name of a shared subscription. The broker gives each message to one of the stages that have it.
+    share: Option<String>,
+    /// Whether to take the retained messages, which a broker repeats at each connection.
+    #[serde(default = "yes")]
+    retained: bool,
+    #[serde(flatten)]
+    decoding: Decoding,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Blueprint for Source {
+    const NAME: &'static str = "mqtt_source";
+    const TAKES: Takes = Takes::Nothing;
+
+    fn build(self, site: &mut Site) -> Result<Operator, Fault> {
+        let are_sound = !self.topics.is_empty() && self.topics.iter().all(|filter| rumqttc::valid_filter(filter));
+        Fault::unless(are_sound, "topics", "a list of filters such as [\"telemetry/#\"]")?;
+        Fault::unless(self.qos <= 2, "qos", "0, 1 or 2")?;
+        let is_plain = |group: &String| !group.is_empty() && !group.contains(['/', '+', '#']);
+        Fault::unless(self.share.iter().all(is_plain), "share", "a name without `/`, `+` and `#`")?;
+        let prefix = self.share.map(|group| format!("$share/{group}/")).unwrap_or_default();
+        let filters = self.topics.iter().map(|filter| format!("{prefix}{filter}")).collect();
+        let mut subscription = Subscription::new(self.access.broker(&site.path(""))?, filters);
+        (subscription.qos, subscription.version) = (self.qos, self.version);
+        Ok(Operator::stage(message::listen(site, &self.decoding, subscription)?.with_retained(self.retained)))
+    }
+}
