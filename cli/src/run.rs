@@ -110,7 +110,8 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     }
     let turn = run.turn_to_publish()?;
     let summary = Summary::of(&run, true)?;
+    let prints = run.plan.of_kind(datasets::STDOUT.name).next().is_some();
     run.finish()?;
     drop(turn);
-    crate::report::show(&summary, folder, tracker)
+    crate::report::show(&summary, folder, tracker, prints)
 }

@@ -139,7 +139,7 @@ fn from_files(draft: &mut Draft, path: &Path, layout: Layout, shapes: &Shapes) -
     let member = |houses: &[(String, String)]| {
         let inputs = folder.inputs.iter().filter(|input| is_shared || input.house == houses[0].0).cloned().collect();
         let is_zone_assumed = all.timezone == "UTC" && shapes.timezone.is_none() && shapes.timezones.is_empty();
-        let script = Script { inputs, houses: houses.into(), is_zone_assumed, is_history: false };
+        let script = Script { inputs, houses: houses.into(), is_zone_assumed, history: None, key: None };
         let shaping = if is_shared { all.clone() } else { shapes.of(&houses[0].0, &all) };
         member(&houses.into(), Feed { data: Origin::Files(script), shaping }, folder.dataset, &folder.layout)
     };

@@ -5,6 +5,7 @@ mod catalogue;
 mod cell;
 mod folder;
 mod gateway;
+mod history;
 mod input;
 mod layout;
 mod mapping;
@@ -32,12 +33,12 @@ use flow::plan::Kind;
 pub use catalogue::{CATALOGUE, Dataset};
 pub use cell::{Decimal, flag, is_blank, number as read_number};
 pub use gateway::KIND as GATEWAY;
+pub use history::History;
 pub use layout::{Files, Layout};
-pub use mapping::{Channel, Field, Name, Names, OWN_ENTITIES, slug};
+pub use mapping::{Channel, Devices, Field, Name, Names, OWN_ENTITIES, slug};
 pub use proposal::{Proposal, Wishes};
 pub use reader::{ColumnType, TableReader, TableRow};
 pub use records::{Reading, Shelf, is_table};
-pub use replay::history;
 pub use rows::{Readings, Rows};
 pub use shaping::{Label, Shapes, Shaping};
 pub use stamp::{Dates, time as read_time};
@@ -45,7 +46,8 @@ pub use training::Table;
 pub use writer::{Columns, Parquet, TableWriter, csv_of};
 
 /// The sources and sinks of files and standard streams.
-pub const KINDS: [Kind; 2] = [Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>()];
+pub const KINDS: [Kind; 3] = [Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>(), STDOUT];
+pub const STDOUT: Kind = Kind::of::<writer::Stdout>();
 
 /// An error about a file, which names it.
 fn failure(path: &std::path::Path, cause: impl std::fmt::Display) -> flow::Error {

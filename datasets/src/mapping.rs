@@ -233,6 +233,22 @@ impl Name {
     }
 }
 
+/// The devices and entities that a live gateway uses, as patterns.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Devices {
+    /// With none, all are.
+    pub chosen: Vec<String>,
+    pub excluded: Vec<String>,
+}
+
+impl Devices {
+    /// Whether a value with these names is to be used.
+    pub(crate) fn has(&self, names: &[Name]) -> bool {
+        let is_among = |patterns: &[String]| patterns.iter().any(|own| names.iter().any(|name| name.is_of(own)));
+        (self.chosen.is_empty() || is_among(&self.chosen)) && !is_among(&self.excluded)
+    }
+}
+
 /// How the values of one name become those of one field.
 #[derive(Clone, Debug)]
 pub struct Channel {

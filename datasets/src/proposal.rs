@@ -54,7 +54,7 @@ pub struct Proposal {
 type Named = (String, Series);
 
 /// A few of many names.
-fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("`{}`", flow::excerpt(name.as_ref(), 60))).collect();
     let more = names.len().checked_sub(6).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
     names[..names.len().min(6)].join(", ") + &more.unwrap_or_default()

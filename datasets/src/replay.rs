@@ -1,15 +1,12 @@
 //! The readings of some files in time order, whatever order their rows are in.
 
-use std::path::Path;
-
-use flow::{Effect, Error, Key, Output, Reject, Source, Time};
+use flow::{Effect, Error, Key, Output, Reject, Time};
 use stages::gateway::Sample;
 
-use crate::folder::Folder;
 use crate::samples::Unpacker;
 use crate::sorting::{Script, Sorted, sort};
 use crate::spool::Bookmark;
-use crate::{Layout, Readings, Rows, Shaping, failure};
+use crate::{Readings, Shaping};
 
 struct Open {
     script: Script,
@@ -22,21 +19,13 @@ pub(crate) struct Replay {
     /// Called when the first reading is needed, so that a replay that has ended needs no files.
     script: Box<dyn Fn() -> Result<Script, Error> + Send>,
     shaping: Shaping,
-    /// Replaces the files' own name of their house.
-    house: Option<Key>,
     open: Option<Open>,
     position: Bookmark,
 }
 
 impl Replay {
     pub fn new(script: impl Fn() -> Result<Script, Error> + Send + 'static, shaping: &Shaping) -> Self {
-        Self {
-            script: Box::new(script),
-            shaping: shaping.clone(),
-            house: None,
-            open: None,
-            position: Bookmark::default(),
-        }
+        Self { script: Box::new(script), shaping: shaping.clone(), open: None, position: Bookmark::default() }
     }
 
     fn open(&mut self) -> Result<Open, Error> {
@@ -52,7 +41,8 @@ impl Replay {
         for _ in 0..self.position.entries {
             unpacker.read(&sorted.spool.take()?.ok_or(Error::Truncated)?)?;
         }
-        let houses = script.houses.iter().map(|(name, _)| self.house.clone().unwrap_or(name.as_str().into())).collect();
+        let houses =
+            script.houses.iter().map(|(name, _)| script.key.as_ref().unwrap_or(name).as_str().into()).collect();
         Ok(Open { script, houses, sorted, unpacker })
     }
 }
@@ -92,48 +82,27 @@ impl Readings for Replay {
     }
 }
 
-/// The past rows of a house, from a file or a folder. Of several houses there, one must have its name.
-/// A field that no file has stays empty, and Home Assistant's states hold until they change.
-pub fn history(path: &Path, shaping: &Shaping, house: Key) -> impl Source + use<> {
-    let (path, name, zone) = (path.to_owned(), house.to_string(), shaping.timezone.clone());
-    let script = move || {
-        let mut folder = Folder::open(&path, &Layout::default())?;
-        let mut houses = folder.houses()?;
-        if houses.len() > 1 {
-            houses.retain(|own| *own == name);
-        }
-        let own =
-            houses.pop().ok_or_else(|| failure(&path, format!("it holds several houses, and none is `{name}`")))?;
-        folder.inputs.retain(|input| input.house == own || !input.roles.house.is_empty());
-        Ok(Script {
-            inputs: folder.inputs,
-            houses: vec![(own, zone.clone())],
-            is_zone_assumed: zone == "UTC",
-            is_history: true,
-        })
-    };
-    Rows::new(Replay { house: Some(house), ..Replay::new(script, shaping) }, shaping)
-}
-
 #[cfg(test)]
 mod tests {
-    use flow::Span;
+    use flow::{Source, Span};
     use proptest::prelude::*;
     use stages::FieldKind;
 
     use super::*;
-    use crate::{Field, file_with};
+    use crate::{Field, History, file_with};
 
-    fn shaping(from: &str) -> Shaping {
+    fn history(path: &std::path::Path, from: &str) -> impl Source + use<> {
         let fields = [from, "absent"].map(|name| Field::of(name, FieldKind::Reading)).into();
-        let (step, hold, timezone) = (Span::minutes(1), Span::ZERO, "Europe/Berlin".into());
-        Shaping { step, hold, presence_hold: hold, timezone, fields, label: None }
+        let (step, hold, timezone) = (Span::minutes(1), Span::ZERO, String::from("Europe/Berlin"));
+        let (houses, (layout, devices)) = ([("a".into(), timezone.clone())].into(), Default::default());
+        let shaping = Shaping { step, hold, presence_hold: hold, timezone, fields, label: None };
+        History { history: path.into(), layout, houses, takes_any: false, devices, shaping }.rows("".into())
     }
 
     /// The rows' first values and the rejects of a table, read with a restart before every row.
     fn replay(header: &str, lines: &[String], from: &str) -> (Vec<f64>, Vec<Reject>) {
         let file = file_with(format!("{header}\n{}", lines.join("\n")));
-        let open = || history(file.path(), &shaping(from), "a".into());
+        let open = || history(file.path(), from);
         let (mut source, mut out) = (open(), Output::default());
         while source.next_time(&mut out).unwrap() != Time::END {
             source.send_next(&mut out).unwrap();
@@ -196,7 +165,7 @@ mod tests {
     fn a_continued_replay_notices_changed_data() {
         let table = |last| format!("time,x\n{}", [1, 2, 3, last].map(line).join("\n"));
         let (file, mut out) = (file_with(table(4)), Output::default());
-        let [mut first, mut second] = [(); 2].map(|()| history(file.path(), &shaping("x"), "a".into()));
+        let [mut first, mut second] = [(); 2].map(|()| history(file.path(), "x"));
         first.next_time(&mut out).and_then(|_| first.send_next(&mut out)).unwrap();
         std::fs::write(&file, table(5)).unwrap();
         second.seek(&first.position().unwrap()).unwrap();

@@ -14,7 +14,7 @@ use crate::samples::{Batch, Head};
 use crate::spool::{Run, Spool};
 use crate::stamp::Stamp;
 use crate::table::{Block, blocks, in_parallel};
-use crate::{Channel, Shaping, cell, failure};
+use crate::{Channel, Devices, Shaping, cell, failure};
 
 /// Times this far from all the others, and this few, come from a clock that was not set.
 const WILD_DISTANCE: Span = Span::days(366);
@@ -28,8 +28,24 @@ pub(crate) struct Script {
     pub houses: Vec<(String, String)>,
     /// Whether UTC only stands in for a zone that nobody has named.
     pub is_zone_assumed: bool,
-    /// Whether this is the past of a live house, so that the rows of other houses are none of its business.
-    pub is_history: bool,
+    /// If this is the past of live houses, their devices. The rows of other houses are then none of its business.
+    pub history: Option<Devices>,
+    /// Replaces the name of its only house.
+    pub key: Option<String>,
+}
+
+impl Script {
+    /// The fields that a series feeds.
+    pub fn channels(&self, shaping: &Shaping, input: &Input, series: &str) -> Vec<Channel> {
+        let names: Vec<_> = input.names(series).collect();
+        let is_chosen = self.history.as_ref().is_none_or(|devices| devices.has(&names));
+        let found = names.iter().map(|name| shaping.channels(name)).find(|found| is_chosen && !found.is_empty());
+        let mut channels = found.unwrap_or_default();
+        channels
+            .iter_mut()
+            .for_each(|channel| channel.blank.lasting |= self.history.is_some() && input.roles.is_logged);
+        channels
+    }
 }
 
 pub(crate) struct Sorted {
@@ -101,18 +117,6 @@ impl Findings {
 }
 
 impl Sorter<'_> {
-    fn channels(&self, input: &Input, series: &str) -> Vec<Channel> {
-        let mut channels = input
-            .names(series)
-            .map(|name| self.shaping.channels(&name))
-            .find(|found| !found.is_empty())
-            .unwrap_or_default();
-        channels
-            .iter_mut()
-            .for_each(|channel| channel.blank.lasting |= self.script.is_history && input.roles.is_logged);
-        channels
-    }
-
     fn block(&self, input: &Input, block: &Block) -> Result<(Run, Vec<Reject>, Findings), Error> {
         let (mut batch, mut rejects, mut found) = (Batch::default(), Vec::new(), Findings::default());
         let (mut channels, mut houses, mut samples) = (Vec::new(), Vec::new(), Vec::<Sample>::new());
@@ -125,7 +129,7 @@ impl Sorter<'_> {
                 houses.push(self.script.houses.binary_search_by(|(own, _)| own.cmp(name)).ok());
             }
             let Some(house) = houses[entry.house] else {
-                if !self.script.is_history {
+                if self.script.history.is_none() {
                     reject("its house came after the run began".into());
                 }
                 return;
@@ -144,7 +148,11 @@ impl Sorter<'_> {
                     times
                 }
             };
-            channels.extend(names.series.texts[channels.len()..].iter().map(|series| self.channels(input, series)));
+            channels.extend(
+                names.series.texts[channels.len()..]
+                    .iter()
+                    .map(|series| self.script.channels(self.shaping, input, series)),
+            );
             units.resize(channels.len(), String::new());
             samples.clear();
             for (series, text) in entry.cells() {

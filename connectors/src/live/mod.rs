@@ -13,7 +13,7 @@ mod usual;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use datasets::{Shapes, Shaping};
+use datasets::{Devices, History, Layout, Shapes, Shaping};
 use flow::plan::{ANY, Draft, Fault, Feed, Kind, Member, Opening, Port};
 use flow::{Error, Key, Listener, Operator, Schema, Span, Type};
 use schemars::{JsonSchema, SchemaGenerator};
@@ -33,6 +33,8 @@ pub const KIND: Kind = Kind { plan, open, settings: describe, ..datasets::GATEWA
 /// The house of `topics` that name none.
 const HOME: &str = "home";
 const KEYS: [&str; 9] = ["topics", "houses", "devices", "exclude", "time", "clock", "lateness", "silence", "history"];
+/// Those of a file's layout that a live gateway has no other use for. They describe its history.
+const LAYOUT: [&str; 6] = ["files", "dates", "decimal", "house", "entity", "value"];
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -85,14 +87,6 @@ struct Live {
     shaping: Shaping,
 }
 
-/// The feed that sends the rows of a house's history.
-#[derive(Serialize, Deserialize)]
-struct History {
-    history: PathBuf,
-    house: Key,
-    shaping: Shaping,
-}
-
 fn describe(generator: &mut SchemaGenerator) -> schemars::Schema {
     let mut whole = (datasets::GATEWAY.settings)(generator);
     for part in [Access::json_schema, Endpoints::json_schema, Settings::json_schema].map(|part| part(generator)) {
@@ -115,6 +109,11 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     if draft.surroundings.data.is_some() {
         return (datasets::GATEWAY.plan)(draft);
     }
+    let layout = if settings.as_ref().is_some_and(|own| own.history.is_some()) {
+        draft.take(&LAYOUT)?
+    } else {
+        Layout::default()
+    };
     let (shapes, (access, endpoints), settings) = (Shapes::read(draft)?, access.zip(endpoints)?, settings?);
     draft.require_single();
     draft.require(has_broker != has_zenoh, "zenoh", "left out of a gateway that has a `broker`");
@@ -145,7 +144,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let names_house = |text: &String| Filter::new(text).is_some_and(|filter| filter.names_house());
     let mut known: Vec<_> =
         houses.iter().filter(|(_, own)| !own.iter().all(names_house)).map(|(house, _)| house).collect();
-    match houses.values().flatten().any(names_house) {
+    let takes_any = houses.values().flatten().any(names_house);
+    match takes_any {
         true => known.extend(shapes.timezones.keys()),
         false => shapes.check_houses(draft, &known),
     }
@@ -153,13 +153,12 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         known.iter().map(|house| (house.as_str().into(), shapes.of(house, &shaping).timezone)).collect();
     let stream = Stream { houses: zones.clone(), live: true, history, ..shaping.stream([""; 0]) };
 
-    let only = Some(known.first().map_or(HOME, |house| house.as_str()).into());
-    let earlier =
-        stream.history.clone().zip(only).map(|(history, house)| History { history, house, shaping: shaping.clone() });
-    if let Some(History { history, shaping, .. }) = &earlier {
-        let found = super_check(&draft.surroundings.folder.join(history), shaping);
-        found.unwrap_or_else(|error| draft.fault(Fault::at(&["history"], error)));
-    }
+    let earlier = stream.history.clone().map(|history| {
+        let houses = zones.iter().map(|(house, zone)| (house.to_string(), zone.clone())).collect();
+        let devices = Devices { chosen: devices.clone(), excluded: exclude.clone() };
+        History { history, layout, houses, takes_any, devices, shaping: shaping.clone() }
+    });
+    earlier.iter().for_each(|earlier| check_history(draft, earlier));
     let devices = if devices.is_empty() { vec!["*".into()] } else { devices };
     let silence = silence.unwrap_or(usual_silence);
     let live =
@@ -173,12 +172,23 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     Some(vec![Member { feeds: earlier.into_iter().chain([messages]).collect(), ..member }])
 }
 
-fn super_check(path: &std::path::Path, _: &Shaping) -> Result<(), Error> {
-    path.metadata().map(drop).map_err(Error::failed)
+fn check_history(draft: &mut Draft, history: &History) {
+    let folder = &draft.surroundings.folder;
+    if draft.surroundings.runs && !folder.join(&history.history).exists() {
+        return draft
+            .note(format!("{} is missing, so only a run that has read it can go on", history.history.display()));
+    }
+    match history.check(folder) {
+        Ok(notes) => notes.into_iter().for_each(|note| draft.note(note)),
+        Err(error) => draft.fault(Fault::at(&["history"], error)),
+    }
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
     let (settings, folder) = (&opening.node.settings, &opening.plan.local.folder);
+    if settings.get("history").is_some() {
+        return Ok(Operator::source(opening.settings::<History>()?.rows(folder.clone())));
+    }
     if settings.get("lateness").is_none() {
         return if opening.node.inputs.is_empty() { (datasets::GATEWAY.open)(opening) } else { fed::open(opening) };
     }

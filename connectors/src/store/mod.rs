@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cloud")]
 mod cloud;
+mod follower;
+mod objects;
 mod partition;
 mod sink;
 mod source;

@@ -1,25 +1,19 @@
 //! The `store_source` kind.
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::ops::Range;
-use std::time::Duration;
+use std::path::Path;
 
 use datasets::{Reading, Shelf};
 use flow::plan::{Blueprint, Fault, Site, Takes};
-use flow::{Column, Error, Operator, Time, Type};
-use futures_util::TryStreamExt;
+use flow::{Column, Error, Operator, Span, Time, Type};
 use jiff::tz::TimeZone;
-use object_store::ObjectStoreExt;
-use object_store::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Azure, Place, S3, Store, partition};
+use super::objects::Objects;
+use super::{Azure, Place, S3, follower};
 
-const PAUSE: Duration = Duration::from_millis(500);
-
-/// Reads the files that are in a store when the run begins, in time order, and then ends.
+/// Reads the files that are in a store when the run begins, in time order, or follows the store as it grows.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct StoreSource {
@@ -40,6 +34,11 @@ pub(super) struct StoreSource {
     /// The fields that later stages need to know, with their types. The others travel along.
     #[serde(default)]
     fields: BTreeMap<String, Type>,
+    /// Whether to go on with each file that appears or is replaced. A record's time is then when it was read.
+    #[serde(default)]
+    follow: bool,
+    /// How often to look for such files. `"10s"` by default.
+    every: Option<Span>,
 }
 
 impl Blueprint for StoreSource {
@@ -47,7 +46,7 @@ impl Blueprint for StoreSource {
     const TAKES: Takes = Takes::Nothing;
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
-        let Self { url, s3, azure, from, until, time, key, fields } = self;
+        let Self { url, s3, azure, from, until, time, key, fields, follow, every } = self;
         let bound = |key, text: Option<String>, open| {
             text.map_or(Ok(open), |text| datasets::read_time(&text, &TimeZone::UTC, None))
                 .map_err(|why| Fault::at(&[key], why))
@@ -55,76 +54,35 @@ impl Blueprint for StoreSource {
         let span = bound("from", from, Time::START)?..bound("until", until, Time::END)?;
         Fault::unless(!span.is_empty(), "until", "later than `from`")?;
         let plain = Reading::new(fields.into_iter().map(|(name, holds)| Column { name, holds }), None)?;
-        let reading = Reading { time: vec![time.unwrap_or("time".into())], key, span: span.clone(), ..plain };
+        let is_timed = !follow || span != (Time::START..Time::END);
+        let time = Vec::from_iter(time.or(is_timed.then(|| "time".into())));
+        let reading = Reading { time, key, span: span.clone(), ..plain };
+        Fault::unless(
+            every.is_none_or(|every| follow && every > Span::ZERO),
+            "every",
+            "above zero, and go with `follow`",
+        )?;
         site.output(reading.schema.clone());
-        Ok(Operator::source(reading.source(Objects { place: Place::new(url, s3, azure, site)?, span, store: None })))
-    }
-}
-
-struct Objects {
-    place: Place,
-    span: Range<Time>,
-    store: Option<Store>,
-}
-
-impl Objects {
-    /// Tries until the server is there.
-    fn persist<T>(&mut self, attempt: impl AsyncFn(&Store, &Place) -> Result<T, Error>) -> Result<T, Error> {
-        let store = self.store.take().map_or_else(|| self.place.open(), Ok)?;
-        let (store, mut has_told) = (self.store.insert(store), false);
-        loop {
-            match store.runtime.block_on(attempt(store, &self.place)) {
-                Err(Error::Unavailable(cause)) if !std::mem::replace(&mut has_told, true) => {
-                    let _ = writeln!(std::io::stderr(), "{cause}; trying again");
-                }
-                Err(Error::Unavailable(_)) => std::thread::sleep(PAUSE),
-                done => return done,
-            }
-        }
+        let objects = Objects::new(Place::new(url, s3, azure, site)?, span);
+        Ok(match follow {
+            true => follower::follow(site, objects, reading, every.unwrap_or(Span::seconds(10))),
+            false => Operator::source(reading.source(objects)),
+        })
     }
 }
 
 impl Shelf for Objects {
     fn list(&mut self) -> Result<Vec<String>, Error> {
-        let mut names = self.persist(async |store, place| {
-            let is_shown = |path: &Path| {
-                let is_hidden = path
-                    .prefix_match(&place.prefix)
-                    .into_iter()
-                    .flatten()
-                    .any(|part| part.as_ref().starts_with(['.', '_']));
-                !is_hidden && datasets::is_table(path.as_ref().as_ref())
-            };
-            let name = |object: object_store::ObjectMeta| {
-                std::future::ready(Ok(Some(object.location).filter(is_shown).map(String::from)))
-            };
-            let names = store.objects.list(Some(&place.prefix)).try_filter_map(name).try_collect::<Vec<_>>();
-            names.await.map_err(|cause| place.trouble(cause))
-        })?;
+        let names: Vec<_> = self.tables()?.into_iter().map(|table| table.location.into()).collect();
         if names.is_empty() {
-            return Err(Error::failed(format!("{} holds no table", self.place.url)));
+            return Err(Error::failed(format!("{} holds no table for the times to read", self.place.url)));
         }
-        names.retain(|name| {
-            let own = partition::span_of(name);
-            own.start < self.span.end && self.span.start < own.end
-        });
-        names.sort();
         Ok(names)
     }
 
-    fn lend(&mut self, name: &str, read: &mut dyn FnMut(&std::path::Path) -> Result<(), Error>) -> Result<(), Error> {
-        let path = Path::parse(name).map_err(Error::failed)?;
-        let no_room = |cause| Error::failed(format!("cannot copy {name} into TMPDIR: {cause}"));
-        let copy = self.persist(async |store, place| {
-            let mut copy =
-                tempfile::NamedTempFile::with_suffix(path.filename().unwrap_or_default()).map_err(no_room)?;
-            let mut chunks = store.objects.get(&path).await.map_err(|cause| place.trouble(cause))?.into_stream();
-            while let Some(chunk) = chunks.try_next().await.map_err(|cause| place.trouble(cause))? {
-                copy.write_all(&chunk).map_err(no_room)?;
-            }
-            Ok(copy)
-        })?;
-        read(copy.path())
-            .map_err(|error| Error::Failed(error.to_string().replace(&*copy.path().to_string_lossy(), name)))
+    fn lend(&mut self, name: &str, read: &mut dyn FnMut(&Path) -> Result<(), Error>) -> Result<(), Error> {
+        self.fetch(name)?
+            .ok_or_else(|| Error::failed(format!("{name} is gone from {}", self.place.url)))?
+            .lend(name, read)
     }
 }

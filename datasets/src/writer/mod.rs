@@ -4,6 +4,7 @@ mod columns;
 mod file_sink;
 mod lines;
 mod parquet;
+mod stdout;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -15,8 +16,9 @@ use tempfile::NamedTempFile;
 pub use self::columns::Columns;
 use self::columns::inert;
 pub use self::file_sink::FileSink;
-pub(crate) use self::lines::{Lines, Style};
+use self::lines::{Lines, Style};
 pub use self::parquet::Parquet;
+pub use self::stdout::Stdout;
 use crate::failure;
 
 enum Format {

@@ -1,0 +1,169 @@
+//! Follows a store as it grows. The last record of each page holds the cursor, and a page is logged at one stroke.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+
+use datasets::Reading;
+use flow::plan::Site;
+use flow::{
+    Effect, Error, Key, Listener, Operator, Output, Record, Reject, Schema, Seed, Source, Span, Stage, Start, Time,
+    Type, Value, batch,
+};
+use object_store::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::objects::{Fetched, Objects};
+
+/// The cursor names every file, and must fit into one batch with its page.
+const MAX_FILES: usize = 100_000;
+const PAGE_BYTES: usize = batch::USUAL_BYTES / 4;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Cursor {
+    /// The marks of the files that have been read.
+    done: BTreeSet<u64>,
+    /// The mark of one that has been begun, and how many of its items have been read.
+    begun: Option<(u64, usize)>,
+}
+
+/// A record's cells, or a reject.
+type Item = Result<Vec<Value>, Reject>;
+type Page = Result<Vec<Record>, Error>;
+
+pub(super) fn follow(site: &mut Site, objects: Objects, reading: Reading, every: Span) -> Operator {
+    let reader = Reader { objects, reading, every, cursor: Cursor::default() };
+    let follower = Follower { reader: Some(reader), pages: None, is_connected: Arc::default() };
+    site.listen(Schema::new([("item", Type::Bytes), ("cursor", Type::Bytes)]), follower);
+    Operator::stage(Unpacking)
+}
+
+struct Reader {
+    objects: Objects,
+    reading: Reading,
+    every: Span,
+    cursor: Cursor,
+}
+
+/// The records and rejects of a table. One that cannot be read at all is a single reject.
+fn items(reading: &Reading, table: Fetched, name: &str) -> impl Iterator<Item = (Key, Item)> + use<> {
+    let (mut source, name) = (Some(reading.clone().source(table)), name.to_owned());
+    let next = move || {
+        let (own, mut out) = (source.as_mut()?, Output::default());
+        match own.next_time(&mut out).and_then(|time| own.send_next(&mut out).map(|()| time)) {
+            Ok(Time::END) => source = None,
+            Ok(_) => {}
+            Err(error) => {
+                out.reject(Reject::new(&name, error.to_string(), b""));
+                source = None;
+            }
+        }
+        let reject =
+            |effect| if let Effect::Reject(reject) = effect { Some((Key::default(), Err(reject))) } else { None };
+        let records = out.records.into_iter().map(|(_, record)| (record.key, Ok(record.values)));
+        Some(out.effects.into_iter().filter_map(reject).chain(records))
+    };
+    std::iter::from_fn(next).flatten()
+}
+
+impl Reader {
+    /// Changes when a file is replaced.
+    fn mark(&self, table: &ObjectMeta) -> u64 {
+        let version = table.e_tag.clone().unwrap_or_else(|| table.last_modified.to_string());
+        Seed(0).named(&self.objects.place.url).named(table.location.as_ref()).named(&version).0
+    }
+
+    fn read(&mut self, mark: u64, name: &str, send: &impl Fn(Vec<Record>) -> Result<(), Error>) -> Result<(), Error> {
+        let Some(table) = self.objects.fetch(name)? else { return Ok(()) };
+        let mut count = self.cursor.begun.filter(|(begun, _)| *begun == mark).map_or(0, |(_, count)| count);
+        let (mut items, mut page, mut bytes) =
+            (items(&self.reading, table, name).skip(count).peekable(), Vec::new(), 0);
+        while let Some((key, item)) = items.next() {
+            let mut record = Record::new(key, Time(0), vec![Value::pack(&item)?, Value::Null]);
+            (count, bytes) = (count + 1, bytes + record.weight());
+            let is_last = items.peek().is_none();
+            if !is_last && page.len() + 1 < batch::MAX_RECORDS && bytes < PAGE_BYTES {
+                page.push(record);
+                continue;
+            }
+            self.cursor.begun = (!is_last).then_some((mark, count));
+            self.cursor.done.extend(is_last.then_some(mark));
+            (record.values[1], bytes) = (Value::pack(&self.cursor)?, 0);
+            send(page.drain(..).chain([record]).collect())?;
+        }
+        self.cursor.done.insert(mark);
+        Ok(())
+    }
+
+    fn follow(&mut self, start: &Start, pages: &SyncSender<Page>) -> Result<(), Error> {
+        let send = |page| pages.send(Ok(page)).map(|()| (start.wake)()).map_err(Error::failed);
+        loop {
+            let tables = self.objects.tables()?;
+            if tables.len() > MAX_FILES {
+                let advice = "set `from`, or move those away that have been read";
+                return Err(Error::failed(format!("it cannot follow more than 100,000 files; {advice}")));
+            }
+            let mut tables: Vec<_> = tables.into_iter().map(|table| (self.mark(&table), table.location)).collect();
+            // A server that is starting may list too little, so files are forgotten only when room is needed.
+            if self.cursor.done.len() > MAX_FILES {
+                self.cursor.done = &self.cursor.done & &tables.iter().map(|(mark, _)| *mark).collect();
+            }
+            tables.retain(|(mark, _)| !self.cursor.done.contains(mark));
+            tables.sort_by_key(|(mark, _)| self.cursor.begun.is_none_or(|(begun, _)| begun != *mark));
+            tables.iter().try_for_each(|(mark, name)| self.read(*mark, name.as_ref(), &send))?;
+            std::thread::sleep(Duration::from_micros(self.every.0 as u64));
+        }
+    }
+}
+
+struct Follower {
+    reader: Option<Reader>,
+    pages: Option<Receiver<Page>>,
+    is_connected: Arc<AtomicBool>,
+}
+
+impl Listener for Follower {
+    fn start(&mut self, start: Start, last: Option<&Record>) -> Result<(), Error> {
+        let Some(mut reader) = self.reader.take() else { return Ok(()) };
+        let stored = last.and_then(|last| last.values.get(1)).map(Value::unpack);
+        reader.cursor = stored.transpose()?.unwrap_or_default();
+        let (is_connected, tell, url) =
+            (self.is_connected.clone(), start.tell.clone(), reader.objects.place.url.clone());
+        reader.objects.watch = Box::new(move |cause| {
+            is_connected.store(cause.is_none(), Ordering::Relaxed);
+            tell(cause.map_or_else(|| format!("Following {url}"), |cause| format!("{cause}; trying again")));
+        });
+        let (sender, pages) = mpsc::sync_channel(1);
+        self.pages = Some(pages);
+        std::thread::spawn(move || {
+            let _ = reader.follow(&start, &sender).map_err(|error| sender.send(Err(error)));
+            (start.wake)();
+        });
+        Ok(())
+    }
+
+    fn poll(&mut self, now: Time) -> Result<Vec<Record>, Error> {
+        let page = self.pages.as_ref().and_then(|pages| pages.try_recv().ok()).transpose()?;
+        Ok(page.into_iter().flatten().map(|record| Record { time: now, ..record }).collect())
+    }
+
+    fn is_connected(&self) -> bool {
+        self.is_connected.load(Ordering::Relaxed)
+    }
+}
+
+struct Unpacking;
+
+impl Stage for Unpacking {
+    type State = ();
+
+    fn record(&self, (): &mut (), _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        match record.values[0].unpack::<Item>()? {
+            Ok(values) => out.send(0, Record { values, ..record }),
+            Err(reject) => out.reject(reject),
+        }
+        Ok(())
+    }
+}
