@@ -6,7 +6,7 @@ use std::process::Command;
 
 use jiff::{Timestamp, ZonedDateTime};
 
-use crate::support::{DEFAULT, Desk, data, mcc_of};
+use crate::support::{Desk, data, mcc_of};
 
 struct Reading {
     time: ZonedDateTime,
@@ -195,7 +195,7 @@ fn what_is_ambiguous_names_its_setting() {
     );
     assert!(export(&desk, "dates.csv --dates month-first").1[1].contains("2024-01-02T10:00"));
 
-    let desk = Desk::with(&DEFAULT.replace("step = \"1m\"", "readings = [\"t1\"]"));
+    let desk = Desk::with("[stages.presence]\nreadings = ['t1']");
     let local = table("time,t1", &readings, |own| format!("{},{}", own.time.strftime("%F %T"), own.warmth));
     for (content, expected) in [
         (local.as_str(), "set `timezone`"),

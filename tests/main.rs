@@ -11,6 +11,7 @@ mod fairness;
 mod files;
 mod gateway;
 mod live;
+mod records;
 mod recovery;
 mod simulation;
 mod stored;

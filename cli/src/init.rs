@@ -120,7 +120,8 @@ fn comment(key: &str) -> Option<&'static str> {
 
 fn render(data: &str, proposal: &Proposal) -> String {
     let mut text = "# Predicts presence, with a model per house that is trained again as data comes.\n".to_owned();
-    text += "# Every setting is described in docs/files.md and docs/pipelines.md.\n\n[stages.gateway]\n";
+    text += "# `mlflow-iot graph pipeline.toml` shows the stages inside, and docs/files.md explains these keys.\n";
+    text += "\n[stages.presence]\n";
     text += &assignment("data", &data.into());
     if !proposal.settings.contains_key("timezone") {
         text += "# Days, and times without an offset, are in UTC unless you set: timezone = \"Europe/Lisbon\"\n";
@@ -132,10 +133,11 @@ fn render(data: &str, proposal: &Proposal) -> String {
     if !proposal.has_label {
         text += "# `run` needs something to predict, such as: label = \"occupancy\"\n";
     }
-    let stages = include_str!("../../pipelines/pipeline.toml");
-    let stages = &stages[stages.find("\n[stages.aggregator]").unwrap_or(0)..];
-    let every = Span((proposal.length.0 / 6 / proposal.step.0).max(1) * proposal.step.0);
-    text + &if proposal.length < SHORT { stages.replace("\"24h\"", &format!("\"{every}\"")) } else { stages.into() }
+    let often = Span((proposal.length.0 / 6 / proposal.step.0).max(1) * proposal.step.0);
+    let every = if proposal.length < SHORT { often } else { Span::days(1) };
+    text + &format!(
+        "\n[stages.presence.batcher]\n# How much data comes between two rounds of training.\nevery = \"{every}\"\n"
+    )
 }
 
 /// A pipeline for some files, and what to tell about it.

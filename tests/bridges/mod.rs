@@ -4,3 +4,4 @@ mod conformance;
 mod databases;
 mod promises;
 mod sql;
+mod stores;

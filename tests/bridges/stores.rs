@@ -1,0 +1,255 @@
+//! Object stores: a folder, SeaweedFS for S3, and Azurite. Each is on loopback, and is also used through Arrow.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{ChildStdout, Command, Stdio};
+
+use serde_json::{Value as Json, json};
+
+use super::conformance::{Destination, Origin, Promise, Server, WRONG_PASSWORD, check_sink, check_source};
+use crate::support::{Desk, Started, free_port, signal, wait_until};
+
+/// Azure wants it in Base64.
+const KEY: &str = "c2VzYW1lLTEtc2VzYW1l";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Flavour {
+    Folder,
+    S3,
+    Azure,
+}
+
+struct Store {
+    flavour: Flavour,
+    /// The first is the one for clients.
+    ports: [u16; 8],
+    client: Option<(Started, BufReader<ChildStdout>)>,
+    server: Option<Started>,
+    format: &'static str,
+    files: usize,
+    desk: Desk,
+}
+
+impl Store {
+    fn start(flavour: Flavour, format: &'static str) -> Self {
+        let ports = [(); 8].map(|()| free_port());
+        let mut store = Self { flavour, ports, client: None, server: None, format, files: 0, desk: Desk::empty() };
+        let user =
+            json!({ "name": "iot", "credentials": [{ "accessKey": "iot", "secretKey": KEY }], "actions": ["Admin"] });
+        store.desk.write("users.json", json!({ "identities": [user] }).to_string());
+        store.desk.write("iot/readings/.keep", "");
+        store.resume();
+        let mut command = Command::new("python3");
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/store_client.py"));
+        command.args([["folder", "s3", "azure"][flavour as usize], &ports[0].to_string(), KEY]);
+        command.env("AWS_EC2_METADATA_DISABLED", "true").env("no_proxy", "*").current_dir(store.desk.path(""));
+        let mut client = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let answers = BufReader::new(client.stdout.take().unwrap());
+        store.client = Some((Started(client), answers));
+        store.ask(json!(["read"]));
+        store
+    }
+
+    fn ask(&mut self, request: Json) -> Json {
+        let ((client, answers), mut line) = (self.client.as_mut().unwrap(), String::new());
+        writeln!(client.0.stdin.as_mut().unwrap(), "{request}").and_then(|()| answers.read_line(&mut line)).unwrap();
+        serde_json::from_str(&line).expect("the client has failed")
+    }
+
+    fn stage(&self, name: &str, key: &str) -> String {
+        let address = format!("http://127.0.0.1:{}", self.ports[0]);
+        let place = match self.flavour {
+            Flavour::Folder => format!("url = '{}'", self.desk.path("iot/readings").display()),
+            Flavour::S3 => format!(
+                "url = 's3://iot/readings'\ns3 = {{ endpoint = '{address}', access_key_id = 'iot', secret_access_key = '{key}' }}"
+            ),
+            Flavour::Azure => format!(
+                "url = 'az://iot/readings'\nazure = {{ endpoint = '{address}/iot', account = 'iot', access_key = '{key}' }}"
+            ),
+        };
+        format!("[stages.{name}]\nkind = 'store_{name}'\n{place}\n")
+    }
+
+    /// The stage with a key that the server does not know.
+    fn refused(&self, stage: String) -> Option<String> {
+        let wrong = if self.flavour == Flavour::S3 { WRONG_PASSWORD } else { "d3Jvbmcta2V5" };
+        (self.flavour != Flavour::Folder).then(|| stage.replace(KEY, wrong))
+    }
+}
+
+fn answer(port: u16, path: &str) -> String {
+    let mut text = String::new();
+    let _ = TcpStream::connect(("127.0.0.1", port)).and_then(|mut stream| {
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut text))
+    });
+    text
+}
+
+impl Server for Store {
+    fn stop(&mut self) {
+        // Azurite stores what it knows only when it is asked to stop.
+        if let Some(mut server) = self.server.take().filter(|_| self.flavour == Flavour::Azure) {
+            signal(server.0.id(), "TERM");
+            server.end();
+        }
+    }
+
+    fn resume(&mut self) {
+        let line = match self.flavour {
+            Flavour::Folder => return,
+            Flavour::S3 => {
+                let parts = ["s3", "master", "volume", "filer"].iter().zip(self.ports.iter().zip(&self.ports[4..]));
+                let ports = parts.map(|(part, (http, grpc))| format!("-{part}.port={http} -{part}.port.grpc={grpc} "));
+                "weed server -ip=127.0.0.1 -dir=. -master.telemetry=false -master.peers=none -master.volumeSizeLimitMB=8 \
+                 -master.electionTimeout=100ms -master.heartbeatInterval=20ms -volume.max=40 -volume.minFreeSpace=0 \
+                 -s3 -s3.config=users.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock "
+                    .to_owned()
+                    + &ports.collect::<String>()
+            }
+            Flavour::Azure => {
+                format!("azurite-blob --blobHost 127.0.0.1 --blobPort {} --silent --skipApiVersionCheck", self.ports[0])
+            }
+        };
+        let mut words = line.split_whitespace();
+        let (mut command, log) =
+            (Command::new(words.next().unwrap()), std::fs::File::create(self.desk.path("server.log")).unwrap());
+        command.args(words).env("AZURITE_ACCOUNTS", format!("iot:{KEY}")).current_dir(self.desk.path(""));
+        let server = command.stdout(Stdio::null()).stderr(log).spawn().expect("a store is missing; ./test installs it");
+        let server = self.server.insert(Started(server));
+        wait_until("the store answers", || {
+            assert!(server.0.try_wait().unwrap().is_none(), "{}", self.desk.read("server.log"));
+            let has_room = || answer(self.ports[1], "/dir/status").contains("DataNodes\":[");
+            answer(self.ports[0], "/").starts_with("HTTP") && (self.flavour != Flavour::S3 || has_room())
+        });
+    }
+}
+
+impl Origin for Store {
+    fn promise(&self) -> Promise {
+        Promise::Once
+    }
+
+    fn source(&self) -> String {
+        self.stage("source", KEY) + "follow = true\nevery = '100ms'\n"
+    }
+
+    fn source_with_wrong_password(&self) -> Option<String> {
+        self.refused(self.source())
+    }
+
+    fn publish(&mut self, messages: &[Json]) {
+        self.files += 1;
+        // Later files have earlier names.
+        self.ask(json!(["put", format!("{}.{}", 9999 - self.files, ["jsonl", "parquet"][self.files % 2]), messages]));
+    }
+
+    fn publish_garbage(&mut self) -> bool {
+        self.ask(json!(["put", "cut.jsonl", ["{\"n\": "]])).is_null()
+    }
+}
+
+impl Destination for Store {
+    fn promise(&self) -> Promise {
+        Promise::Once
+    }
+
+    fn sink(&self) -> String {
+        self.stage("sink", KEY) + &format!("inputs = ['feed']\nevery = '100ms'\nformat = '{}'\n", self.format)
+    }
+
+    fn sink_with_wrong_password(&self) -> Option<String> {
+        self.refused(self.sink())
+    }
+
+    fn received(&mut self) -> Vec<Json> {
+        self.ask(json!(["read"]))
+            .as_object()
+            .unwrap()
+            .values()
+            .flat_map(|rows| rows.as_array().unwrap().clone())
+            .collect()
+    }
+}
+
+/// Three days go into their hours, and a range of them comes back.
+fn check_partitions(store: &mut Store) {
+    let row = |n: i64| json!({ "at": 1_706_659_200 + n * 1200, "n": n, "data": { "x": n as f64 + 0.5 } });
+    let feed = "[stages.feed]\nkind = 'file_source'\npath = 'in.jsonl'\ntime = 'at'\n";
+    let desk = Desk::with(&format!("{feed}{}partition = 'hour'", store.sink().replace("every = '100ms'", "")));
+    desk.write("in.jsonl", (0..216).rev().map(|n| format!("{}\n", row(n))).collect::<String>());
+    desk.run("in", "");
+    let files = store.ask(json!(["read"]));
+    let files: Vec<_> = files.as_object().unwrap().iter().filter(|(name, _)| name.starts_with("date=2024-")).collect();
+    assert!(files.len() == 72 && files[25].0.starts_with("date=2024-02-01/hour=01/"), "{files:?}");
+    assert!(files[25].1.as_array().unwrap().iter().map(|row| row["n"].as_i64().unwrap()).eq(75..78), "{:?}", files[25]);
+
+    let range = "from = '2024-01-31 23:30'\nuntil = '2024-02-02T01:00+01:00'\n";
+    desk.write(
+        "pipeline.toml",
+        store.stage("source", KEY) + range + "[stages.file_sink]\ninputs = ['source']\npath = 'out.jsonl'",
+    );
+    desk.run("out", "");
+    let timed = |n| {
+        let mut row = row(n);
+        row["time"] = json!(jiff::Timestamp::from_second(row["at"].as_i64().unwrap()).unwrap());
+        row
+    };
+    let back: Vec<Json> = desk.read("out.jsonl").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(back, (71..144).map(timed).collect::<Vec<_>>());
+}
+
+fn check(flavour: Flavour, format: &'static str) {
+    let mut store = Store::start(flavour, format);
+    check_sink(&mut store);
+    check_partitions(&mut store);
+}
+
+#[test]
+fn a_folder_conforms_as_a_sink() {
+    check(Flavour::Folder, "parquet");
+    check(Flavour::Folder, "jsonl");
+}
+
+#[test]
+fn a_folder_conforms_as_a_source() {
+    check_source(&mut Store::start(Flavour::Folder, ""));
+}
+
+#[test]
+#[cfg_attr(not(feature = "cloud"), ignore = "needs the feature `cloud`")]
+fn s3_conforms_as_a_sink() {
+    check(Flavour::S3, "parquet");
+}
+
+#[test]
+#[cfg_attr(not(feature = "cloud"), ignore = "needs the feature `cloud`")]
+fn s3_conforms_as_a_source() {
+    check_source(&mut Store::start(Flavour::S3, ""));
+}
+
+#[test]
+#[cfg_attr(not(feature = "cloud"), ignore = "needs the feature `cloud`")]
+fn azure_conforms_as_a_sink() {
+    check(Flavour::Azure, "jsonl");
+}
+
+#[test]
+#[cfg_attr(not(feature = "cloud"), ignore = "needs the feature `cloud`")]
+fn azure_conforms_as_a_source() {
+    check_source(&mut Store::start(Flavour::Azure, ""));
+}
+
+/// `check` makes no connection, so these addresses are only text.
+#[test]
+fn a_store_without_keys_is_a_plan_error() {
+    for (keys, expected) in [
+        ("url = 's3://iot'", "needs `s3.access_key_id`"),
+        ("url = 'az://iot'", "needs `azure.account`"),
+        ("url = 's3://iot'\ns3 = { access_key_id = 'iot' }", "`secret_access_key` is missing"),
+        ("url = 's3://iot'\ns3 = { access_key_id = '', secret_access_key = '' }", "not empty"),
+        ("url = 'gs://iot'", "`url` must be a folder"),
+    ] {
+        let said = Desk::with(&format!("[stages.store_source]\n{keys}")).fail("check pipeline.toml", 2);
+        assert!(said.contains(expected), "{said}");
+    }
+}
