@@ -10,6 +10,7 @@ mod exports;
 mod fairness;
 mod files;
 mod gateway;
+mod history;
 mod live;
 mod records;
 mod recovery;

@@ -7,15 +7,17 @@ mod message;
 pub mod mlflow;
 pub mod mqtt;
 pub mod sql;
+mod stdin;
 pub mod store;
 mod zenoh;
 
 use flow::plan::Kind;
 pub use live::{Discovered, discover};
 
-pub const KINDS: [Kind; 6] = [
+pub const KINDS: [Kind; 7] = [
     live::KIND,
     Kind::of::<exec::Exec>(),
+    Kind::of::<stdin::Stdin>(),
     Kind::of::<mqtt::Source>(),
     Kind::of::<mqtt::Sink>(),
     Kind::of::<zenoh::Source>(),
