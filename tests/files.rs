@@ -35,7 +35,7 @@ fn table<'a>(
     readings: impl IntoIterator<Item = &'a Reading>,
     line: impl Fn(&Reading) -> String,
 ) -> String {
-    readings.into_iter().fold(format!("{header}\n"), |text, reading| text + &line(reading) + "\n")
+    readings.into_iter().fold(format!("{header}\n"), |text, reading| text + line(reading).as_str() + "\n")
 }
 
 fn plain(own: &Reading) -> String {
@@ -178,7 +178,7 @@ fn a_folder_is_told_to_be_houses_sensors_or_periods() {
 fn houses_that_follow_each_other_in_a_file_stay_apart() {
     let (desk, readings) = (Desk::empty(), office(1));
     let house = |name: &str| table(&format!("Standort,{HEADER}"), &readings, |own| format!("{name},{}", plain(own)));
-    desk.write("all.csv", house("=east") + &house("west"));
+    desk.write("all.csv", house("=east") + house("west").as_str());
     let (said, rows) = export(&desk, "all.csv");
     assert!(said.contains("2 houses, named in `Standort`"), "{said}");
     let own: Vec<_> = rows.iter().filter(|row| !row.starts_with("west,")).cloned().collect();
@@ -248,7 +248,7 @@ fn without_a_label_rows_are_exported_and_a_run_says_what_it_needs() {
     let lines = [(0, 7.0, 0.5, "heat"), (1, 9.0, 0.25, "eco"), (2, 12.0, 1.5, "heat"), (3, 1.0, 0.5, "eco")];
     let line =
         |(minute, total, used, mode): &(u8, f64, f64, &str)| format!("2024-01-01 10:0{minute},{total},{used},{mode}\n");
-    desk.write("a.csv", "time,total,used,mode\n".to_owned() + &lines.iter().map(line).collect::<String>());
+    desk.write("a.csv", "time,total,used,mode\n".to_owned() + lines.iter().map(line).collect::<String>().as_str());
     assert!(export(&desk, "a.csv").0.contains("No label was found"));
     assert!(desk.fail("run pipeline.toml --out out", 2).contains("label"));
     std::fs::remove_file(desk.path("pipeline.toml")).unwrap();

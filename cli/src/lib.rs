@@ -6,12 +6,14 @@ mod compare;
 mod datasets;
 mod export;
 mod failure;
+mod forget;
 mod graph;
 mod init;
 mod pipeline;
 mod predict;
 mod report;
 mod run;
+mod stages;
 mod tap;
 mod top;
 mod train;
@@ -37,6 +39,8 @@ enum Command {
     Check(pipeline::Pipeline),
     /// Draw a pipeline's stages and links
     Graph(graph::Arguments),
+    /// List the stage kinds and composites, or show the keys of one
+    Stages(stages::Arguments),
     /// Run a pipeline, or continue a run that stopped
     Run(run::Arguments),
     /// Run a pipeline over both transports in turns, and compare them
@@ -47,6 +51,8 @@ enum Command {
     Top(top::Arguments),
     /// Print a stage's output as JSON lines
     Tap(tap::Arguments),
+    /// Remove a pipeline's entities from Home Assistant
+    Forget(pipeline::Pipeline),
     /// Validate classifiers on any table
     Train(train::Arguments),
     /// Apply a saved model to data
@@ -74,7 +80,8 @@ pub fn registry() -> Registry {
     Registry::default()
         .with([runtime::REPLAY])
         .with(connectors::KINDS)
-        .with(stages::KINDS)
+        .with(::stages::KINDS)
+        .with(::stages::general::KINDS)
         .with(::datasets::KINDS)
         .with(connectors::store::KINDS)
         .with(connectors::sql::KINDS)
@@ -101,6 +108,8 @@ pub fn main(registry: &Registry) -> ExitCode {
         Command::Init(arguments) => init::main(&arguments),
         Command::Check(pipeline) => check::main(&pipeline, registry),
         Command::Graph(arguments) => graph::main(&arguments, registry),
+        Command::Stages(arguments) => stages::main(&arguments, registry),
+        Command::Forget(pipeline) => forget::main(&pipeline, registry),
         Command::Run(arguments) => run::main(arguments, registry),
         Command::Report(arguments) => report::main(&arguments),
         Command::Compare(arguments) => compare::main(arguments, registry),

@@ -2,6 +2,7 @@
 
 pub mod download;
 pub mod exec;
+pub mod home_assistant;
 mod live;
 mod message;
 pub mod mlflow;
@@ -14,8 +15,9 @@ mod zenoh;
 use flow::plan::Kind;
 pub use live::{Discovered, discover};
 
-pub const KINDS: [Kind; 7] = [
+pub const KINDS: [Kind; 8] = [
     live::KIND,
+    home_assistant::KIND,
     Kind::of::<exec::Exec>(),
     Kind::of::<stdin::Stdin>(),
     Kind::of::<mqtt::Source>(),

@@ -88,7 +88,7 @@ fn read_as(digits: &str, decimal: Decimal) -> Option<f64> {
     let leads = !groups[0].starts_with('0') && groups[0].parse::<u16>().is_ok_and(|first| first < 1000);
     let is_group = |group: &&str| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
     let is_sound = groups.len() == 1 || (leads && groups[1..].iter().all(is_group));
-    let number = is_sound.then(|| finite(&(groups.concat() + &fraction.replacen(mark, ".", 1))))??;
+    let number = is_sound.then(|| finite(&(groups.concat() + fraction.replacen(mark, ".", 1).as_str())))??;
     (sign > 0.0 || number >= 0.0).then_some(sign * number)
 }
 

@@ -16,6 +16,7 @@ mod proposal;
 mod reader;
 mod records;
 mod replay;
+mod retime;
 mod rows;
 mod samples;
 mod shaping;
@@ -39,14 +40,16 @@ pub use mapping::{Channel, Devices, Field, Name, Names, OWN_ENTITIES, slug};
 pub use proposal::{Proposal, Wishes};
 pub use reader::{ColumnType, TableReader, TableRow};
 pub use records::{Reading, Shelf, is_table};
+pub use replay::history;
+pub use retime::{AHEAD, time_in};
 pub use rows::{Readings, Rows};
 pub use shaping::{Label, Shapes, Shaping};
 pub use stamp::{Dates, time as read_time};
 pub use training::Table;
 pub use writer::{Columns, Parquet, TableWriter, csv_of};
 
-/// The sources and sinks of files and standard streams.
-pub const KINDS: [Kind; 3] = [Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>(), STDOUT];
+/// The sources and sinks of files and standard streams, and the stage that reads times.
+pub const KINDS: [Kind; 4] = [Kind::of::<retime::Retime>(), Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>(), STDOUT];
 pub const STDOUT: Kind = Kind::of::<writer::Stdout>();
 
 /// An error about a file, which names it.

@@ -57,7 +57,7 @@ type Named = (String, Series);
 pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let names: Vec<_> = names.into_iter().map(|name| format!("`{}`", flow::excerpt(name.as_ref(), 60))).collect();
     let more = names.len().checked_sub(6).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    names[..names.len().min(6)].join(", ") + &more.unwrap_or_default()
+    names[..names.len().min(6)].join(", ") + more.unwrap_or_default().as_str()
 }
 
 fn is_tracker(name: &str) -> bool {

@@ -63,7 +63,7 @@ fn parameters(plan: &Plan) -> Vec<Json> {
     let edit = if plan.edition == 0 { String::new() } else { format!("edit{}.", plan.edition) };
     let parameter = |(key, value): (String, Json)| {
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-        json!({ "key": edit.clone() + &key, "value": flow::excerpt(&text, 6000) })
+        json!({ "key": edit.clone() + key.as_str(), "value": flow::excerpt(&text, 6000) })
     };
     found.into_iter().map(parameter).collect()
 }

@@ -54,6 +54,16 @@ impl Field {
         Self::find(name, schema).ok_or_else(|| Fault::no_field(path, name, schema).within(name, 0))
     }
 
+    /// The type that an expression sees, in which a time is seconds since 1970.
+    pub fn holds(&self) -> Type {
+        match self {
+            Self::Key => Type::Text,
+            Self::Time => Type::Number,
+            Self::Known(_, holds) => *holds,
+            Self::Further(..) => Type::Json,
+        }
+    }
+
     /// A missing field is null.
     pub fn json(&self, record: &Record, further: &mut Further) -> Result<Json, String> {
         Ok(match self {

@@ -1,13 +1,17 @@
-//! The stages of the presence pipeline, one module each. All are pure: records in, records out.
+//! The stages of the presence pipeline, one module each, and the general ones. All are pure: records in, records out.
 
 mod aggregator;
 mod batcher;
 pub mod comparator;
+mod each;
 mod evaluator;
 mod example;
+mod expression;
 pub mod field;
 mod filler;
 pub mod gateway;
+pub mod general;
+mod keyed;
 mod ordered;
 pub mod payload;
 mod predictor;
@@ -22,7 +26,10 @@ mod testing;
 mod trainer;
 mod watch;
 
+pub use each::each;
 pub use example::{Example, Prediction, Served, prediction_columns, prediction_values};
+pub use expression::{Expression, Outcome};
+pub use keyed::Keyed;
 pub use ordered::Ordered;
 pub use predictor::{SavedModel, Serving};
 pub use round::Occasion;

@@ -137,7 +137,8 @@ impl Database {
 
     /// A stage that sends what is [published](Origin::publish) here.
     pub fn follower(&self, name: &str) -> String {
-        self.stage(name, "sql_source", "readings") + &format!("by = 'id'\nevery = '20ms'\ncolumns = {FIELDS:?}\n")
+        self.stage(name, "sql_source", "readings")
+            + format!("by = 'id'\nevery = '20ms'\ncolumns = {FIELDS:?}\n").as_str()
     }
 
     /// Starts a client, and gives it statements. Double quotes are for names, and a backslash is a letter like any other.

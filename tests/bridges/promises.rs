@@ -23,7 +23,7 @@ impl Span {
         let named =
             |stages: String, name: &str| stages.replace(&format!(".{name}]"), &format!(".{}-{name}]", self.letter));
         let sink = self.to.sink().replace("'feed'", &format!("'{}-feed'", self.letter));
-        named(self.from.follower("feed"), "feed") + &named(sink, "sink")
+        named(self.from.follower("feed"), "feed") + named(sink, "sink").as_str()
     }
 
     fn send(&mut self, count: usize) {
@@ -41,7 +41,7 @@ impl Span {
 #[test]
 fn a_bridge_that_is_paused_or_fails_stops_no_other_and_catches_up() {
     let [mut a, mut b] = ['a', 'b'].map(|letter| Span::new(letter, Flavour::Sqlite));
-    let mut bridge = Bridge::start(&(a.stages() + &b.stages()));
+    let mut bridge = Bridge::start(&(a.stages() + b.stages().as_str()));
     a.carries(&mut bridge);
 
     let paused = ["a-feed", "a-sink"].map(|name| bridge.run.child(name).unwrap());
@@ -68,7 +68,7 @@ fn a_run_with_an_end_finishes_its_sound_bridges_and_then_fails() {
     a.send(10);
     b.send(5000);
     let ending = |span: &Span| span.stages().replace("every =", "follow = false\nevery =");
-    let desk = Desk::with(&(ending(&a).replace("by = 'id'", "by = 'absent'") + &ending(&b)));
+    let desk = Desk::with(&(ending(&a).replace("by = 'id'", "by = 'absent'") + ending(&b).as_str()));
     assert!(desk.fail("run pipeline.toml --out out", 1).contains("no column `absent`"));
     assert_eq!(b.to.count("readings"), 5000);
 }

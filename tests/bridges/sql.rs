@@ -179,7 +179,7 @@ fn a_lookup_adds_the_rows_that_match(flavour: Flavour) {
 
 /// A bridge from the readings of one database to those of another.
 fn copy(from: &Database, to: &Database) -> String {
-    from.follower("feed") + &to.sink()
+    from.follower("feed") + to.sink().as_str()
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use datasets::{Channel, Name, read_time};
+use datasets::{AHEAD, Channel, Name, time_in};
 use flow::{Error, Key, Output, Record, Reject, Seed, Span, Stage, Time, Value};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -16,8 +16,6 @@ use super::topics::{Filter, Topic, availability, content, properties};
 use super::{Clock, Live};
 use crate::message::{Message, TOO_LARGE};
 
-/// How far a sensor's clock may be ahead of ours.
-pub(super) const AHEAD: Span = Span::minutes(1);
 /// The most houses, devices and known names, since anyone at the broker can make up more.
 const MOST: usize = 20_000;
 const MOST_UNUSED: usize = 200;
@@ -87,14 +85,7 @@ impl Houses {
     pub fn time_of(&self, json: &Json, house: &str) -> Result<Option<Time>, String> {
         let Some(key) = &self.live.time else { return Ok(None) };
         let zone = TimeZone::get(self.live.zones.get(house).unwrap_or(&self.live.shaping.timezone));
-        match &json[key] {
-            Json::String(text) => read_time(text, &zone.unwrap_or(TimeZone::UTC), None).map(Some),
-            // As seconds, any count of milliseconds since 1973 lies past the year 5000.
-            other => match other.as_f64() {
-                Some(count) => Ok(Some(Time((count * if count < 1e11 { 1e6 } else { 1e3 }).round() as i64))),
-                None => Err(format!("it has no time under the key `{key}`")),
-            },
-        }
+        time_in(&json[key], key, &zone.unwrap_or(TimeZone::UTC)).map(Some)
     }
 
     /// Adds the samples of one value. `label` is how the user would write its `name`.

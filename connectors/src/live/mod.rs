@@ -2,6 +2,7 @@
 //! a replay.
 
 mod discovery;
+mod echoes;
 mod fed;
 mod houses;
 #[cfg(test)]
@@ -14,7 +15,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use datasets::{Devices, History, Layout, Shapes, Shaping};
-use flow::plan::{ANY, Draft, Fault, Feed, Kind, Member, Opening, Port};
+use flow::plan::{ANY, Draft, Fault, Feed, Kind, Member, Opening, Plan, Port};
 use flow::{Error, Key, Listener, Operator, Schema, Span, Type};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
@@ -197,6 +198,7 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
         houses.history = opening.input("history").ok();
         return Ok(Operator::stage(houses));
     }
+    houses.own_topics = echoes::own_topics(opening, &houses);
     let listener: Box<dyn Listener> = match &houses.live {
         Live { access, .. } if !access.broker.is_empty() => {
             let broker = access.broker(folder).map_err(|fault| Error::failed(fault.message))?;
@@ -208,4 +210,10 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
         }
     };
     Ok(Operator::listener(Ticker::new(houses, listener)))
+}
+
+/// The `lateness` of a plan's live gateway, if it has one that follows the machine's clock.
+pub(crate) fn pace(plan: &Plan) -> Option<Span> {
+    let live = plan.of_kind(KIND.name).find_map(|id| Live::deserialize(&plan.nodes[id].settings).ok())?;
+    (live.clock == Clock::Machine).then_some(live.lateness)
 }

@@ -1,8 +1,9 @@
 //! Decides when steps close, and writes that into the journal as a tick among the messages.
 
+use datasets::AHEAD;
 use flow::{Error, Key, Listener, Record, Span, Start, Time, Value};
 
-use super::houses::{AHEAD, Houses};
+use super::houses::Houses;
 use super::topics::{Topic, content};
 use super::{Clock, Live};
 use crate::message::Message;

@@ -63,6 +63,11 @@ impl Fault {
         Self { within: Some((text.into(), offset)), ..self }
     }
 
+    /// The byte of its text at which it is.
+    pub fn offset(&self) -> Option<usize> {
+        self.within.as_ref().map(|(_, offset)| *offset)
+    }
+
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: hint.into(), ..self }
     }
@@ -119,7 +124,12 @@ impl Kind {
 }
 
 impl Draft<'_, '_> {
-    /// Serde cannot do this for settings with flattened parts.
+    /// Like [`settings`](Self::settings), and refuses other keys even if `T` has flattened parts, as serde cannot.
+    pub fn described_settings<T: DeserializeOwned + JsonSchema>(&mut self) -> Option<T> {
+        self.refuse_other_keys(&T::json_schema(&mut Default::default()));
+        self.settings()
+    }
+
     fn refuse_other_keys(&mut self, settings: &schemars::Schema) {
         let is_open = settings.get("additionalProperties").is_some_and(|others| others != false);
         if is_open || ["oneOf", "anyOf", "allOf", "$ref"].iter().any(|word| settings.get(*word).is_some()) {
@@ -148,8 +158,7 @@ fn is_finite(operator: &Operator) -> Option<bool> {
 }
 
 fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
-    draft.refuse_other_keys(&B::json_schema(&mut Default::default()));
-    let mut blueprint: B = draft.settings()?;
+    let mut blueprint: B = draft.described_settings()?;
     blueprint.settle(draft.surroundings).map_err(|fault| draft.fault(fault)).ok()?;
     let mut inputs = draft.inputs()?;
     if B::TAKES == Takes::Merged {

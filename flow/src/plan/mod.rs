@@ -7,6 +7,7 @@ mod draft;
 mod draw;
 mod nodes;
 mod problem;
+pub mod reference;
 mod registry;
 mod secrets;
 mod variables;

@@ -251,7 +251,7 @@ impl<'a> Comparison<'a> {
             (title, page::table(&["", ""], values.as_object().into_iter().flatten().map(row)))
         };
         let body = [
-            compared(&self.differences) + &note(&self.method()),
+            compared(&self.differences) + note(&self.method()).as_str(),
             figures(charts.map(|(_, caption, svg)| (caption, svg))),
             section("Round trips by link", &compared(&self.links)),
             section(

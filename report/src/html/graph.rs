@@ -42,7 +42,8 @@ pub fn graph(plan: &Plan, measures: &Measures) -> String {
         let lines: Vec<_> = arrows.iter().filter(|(_, to)| *to == at).map(describe).collect();
         let (top, height) = (boxes.last().map_or(1, |above| above.end + GAP), 26 + LINE * lines.len());
         let members = nodes.iter().filter(|node| node.member.is_some() && !node.helper).count();
-        let title = escape(&nodes[0].stage) + &if members > 1 { format!(" × {members}") } else { String::new() };
+        let title =
+            escape(&nodes[0].stage) + if members > 1 { format!(" × {members}") } else { String::new() }.as_str();
         svg += &format!("<rect x=\"{LEFT}\" y=\"{top}\" width=\"395\" height=\"{height}\" rx=\"6\" fill=\"#f2f5f9\"/>");
         svg += &format!("<text x=\"54\" y=\"{}\" font-size=\"13\" font-weight=\"600\">{title}</text>", top + 17);
         for (line, text) in (1..).zip(lines) {

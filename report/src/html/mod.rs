@@ -76,12 +76,12 @@ fn links(plan: &Plan, summary: &Summary, measures: &Measures) -> String {
     let overheads = bars(&ports.into_iter().filter_map(overhead).collect::<Vec<_>>());
     let right = chart(Axis::Duration, ["", "share within"], &times)
         + "<figcaption>Wire bytes beyond the payload</figcaption>"
-        + &overheads;
+        + overheads.as_str();
     figures([("The graph", graph::graph(plan, measures)), ("Distribution of times", right)])
-        + &format!("<details><summary>Every link</summary>{}</details>", summary.link_table(table))
-        + &note(
+        + format!("<details><summary>Every link</summary>{}</details>", summary.link_table(table)).as_str()
+        + note(
             "At full speed every core is busy, so these times are mostly the wait for one. Replay with --speed to see the transport's own.",
-        )
+        ).as_str()
 }
 
 fn data(summary: &Summary, details: &Details) -> String {
@@ -122,7 +122,7 @@ pub fn report(plan: &Plan, summary: &Summary, details: &Details) -> String {
     let body = [
         tiles(summary),
         section("Houses", &houses(summary, details)),
-        section("Models", &(summary.model_table(table) + &figures(overall.into_iter().flatten()))),
+        section("Models", &(summary.model_table(table) + figures(overall.into_iter().flatten()).as_str())),
         section("Links", &links(plan, summary, &details.measures)),
         section("Data", &data(summary, details)),
         summary.credits.iter().map(|credit| note(&format!("Data: {credit}"))).collect(),

@@ -1,0 +1,140 @@
+//! What Home Assistant is to show. A thread keeps the broker up to date with it, so an outage holds up no prediction.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use flow::{Error, Start};
+
+use crate::mqtt::{Broker, Incoming, Outgoing, Publisher, Session};
+
+const RETRY: Duration = Duration::from_millis(500);
+/// Home Assistant subscribes to a state only once it has read the announcement.
+const SETTLING: Duration = Duration::from_secs(2);
+
+/// A topic's latest payload.
+pub(super) struct Entry {
+    pub payload: String,
+    /// For a state, when it stops being true. Anything else is retained.
+    pub until: Option<Instant>,
+}
+
+enum Note {
+    Show(Vec<(String, Entry)>),
+    /// Home Assistant has started.
+    Again,
+    Lost,
+    /// Is dropped once all before it has been published.
+    Flush(#[expect(dead_code)] Sender<()>),
+}
+
+/// Reports the end of the connection that owns it.
+struct Watch(Sender<Note>);
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        _ = self.0.send(Note::Lost);
+    }
+}
+
+struct Keeper {
+    broker: Broker,
+    session: Session,
+    birth: String,
+    own: Sender<Note>,
+    start: Start,
+    /// Each with whether it has yet to be published.
+    entries: BTreeMap<String, (Entry, bool)>,
+}
+
+impl Keeper {
+    fn connect(&self) -> Result<Publisher, Error> {
+        let watch = Watch(self.own.clone());
+        let hear = move |message: Incoming| {
+            let Watch(notes) = &watch;
+            if message.payload.as_ref() == b"online" {
+                _ = notes.send(Note::Again);
+            }
+        };
+        Publisher::listening(&self.broker, self.session.clone(), std::slice::from_ref(&self.birth), hear)
+    }
+
+    /// Returns whether anything was announced.
+    fn publish(&mut self, publisher: &Publisher) -> Result<bool, Error> {
+        let is_true = |entry: &Entry| entry.until.is_none_or(|until| until > Instant::now());
+        let due = self.entries.iter().filter(|(_, (entry, is_due))| *is_due && is_true(entry));
+        let message = |(topic, (entry, _)): (&String, &(Entry, bool))| Outgoing {
+            topic: topic.clone(),
+            payload: entry.payload.clone().into(),
+            qos: 1,
+            retain: entry.until.is_none(),
+        };
+        let mut messages: Vec<_> = due.map(message).collect();
+        messages.sort_by_key(|message| !message.retain);
+        let announces = messages.first().is_some_and(|first| first.retain);
+        publisher.publish(messages)?;
+        self.entries.values_mut().for_each(|(_, is_due)| *is_due = false);
+        Ok(announces)
+    }
+
+    fn repeat(&mut self, which: fn(&Entry) -> bool) {
+        self.entries.values_mut().for_each(|(entry, is_due)| *is_due |= which(entry));
+    }
+
+    fn keep(mut self, first: Publisher, notes: Receiver<Note>) {
+        let (mut publisher, mut settled) = (Ok(first), None::<Instant>);
+        loop {
+            let wait = settled.map_or(Duration::MAX, |settled| settled.saturating_duration_since(Instant::now()));
+            let next = if publisher.is_ok() { notes.recv_timeout(wait).ok() } else { None };
+            let mut waiting = Vec::new();
+            for note in next.into_iter().chain(notes.try_iter()) {
+                match note {
+                    Note::Show(entries) => self.entries.extend(entries.into_iter().map(|(topic, own)| (topic, (own, true)))),
+                    Note::Again => self.repeat(|_| true),
+                    Note::Lost => {}
+                    Note::Flush(_) => waiting.push(note),
+                }
+            }
+            if settled.take_if(|settled| *settled <= Instant::now()).is_some() {
+                self.repeat(|entry| entry.until.is_some());
+            }
+            let attempt = publisher.or_else(|_| self.connect()).and_then(|own| Ok((self.publish(&own)?, own)));
+            match &attempt {
+                Ok((announces, _)) => settled = announces.then(|| Instant::now() + SETTLING).or(settled),
+                Err(cause) => {
+                    (self.start.tell)(format!("Home Assistant is not being told: {cause}; trying again"));
+                    self.repeat(|_| true);
+                    std::thread::sleep(RETRY);
+                }
+            }
+            publisher = attempt.map(|(_, own)| own);
+        }
+    }
+}
+
+pub(super) struct Board(Sender<Note>);
+
+impl Board {
+    /// The broker says `offline` at `availability` once this process has gone. Home Assistant says `online` at `birth`.
+    pub fn open(broker: Broker, start: Start, availability: &str, birth: String) -> Result<Self, Error> {
+        let will = Some((availability.into(), "offline"));
+        let session = Session { name: format!("mh{}", start.name), in_flight: 100, will, ..Session::default() };
+        let (own, notes) = mpsc::channel();
+        let keeper = Keeper { broker, session, birth, own: own.clone(), start, entries: BTreeMap::new() };
+        let (first, board) = (keeper.connect()?, Self(own));
+        std::thread::spawn(move || keeper.keep(first, notes));
+        board.show(vec![(availability.into(), Entry { payload: "online".into(), until: None })]);
+        Ok(board)
+    }
+
+    pub fn show(&self, entries: Vec<(String, Entry)>) {
+        _ = self.0.send(Note::Show(entries));
+    }
+
+    /// Gives the broker a moment to take what it has not yet.
+    pub fn flush(&self) {
+        let (done, wait) = mpsc::channel();
+        _ = self.0.send(Note::Flush(done));
+        _ = wait.recv_timeout(SETTLING);
+    }
+}
