@@ -23,7 +23,7 @@ fn export() -> String {
         ("sensor.fridge_power", ["100", "0"]),
         ("sensor.study_motion_battery", ["90", "89"]),
     ];
-    "entity_id,state,last_changed\n".to_owned() + &entities.map(entity).concat()
+    "entity_id,state,last_changed\n".to_owned() + entities.map(entity).concat().as_str()
 }
 
 fn pipeline(port: u16, keys: &str) -> String {

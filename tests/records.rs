@@ -11,7 +11,7 @@ use crate::support::{Desk, Random, signal, wait_until};
 fn copying(from: &str, keys: &str, to: &[&str]) -> String {
     let sink = |(at, path)| format!("[stages.sink{at}]\nkind = 'file_sink'\ninputs = ['source']\npath = '{path}'\n");
     format!("[stages.source]\nkind = 'file_source'\npath = '{from}'\n{keys}\n")
-        + &to.iter().enumerate().map(sink).collect::<String>()
+        + to.iter().enumerate().map(sink).collect::<String>().as_str()
 }
 
 fn objects(text: &str) -> Vec<Json> {
@@ -39,7 +39,7 @@ fn a_column_has_the_type_of_all_its_rows_and_a_slip_spoils_only_its_cell() {
         _ => format!("{at};12;3;1;false\n"),
     };
     let (rows, rejects) =
-        read("a.csv", &("n;code;t;x;on\n".to_owned() + &(0..100_000).map(line).collect::<String>()), "");
+        read("a.csv", &("n;code;t;x;on\n".to_owned() + (0..100_000).map(line).collect::<String>().as_str()), "");
     assert_eq!(rows[7], json!({ "n": 9007199254740993_i64, "code": "007", "t": null, "x": 1.0, "on": true }));
     assert_eq!(rows[99_999], json!({ "n": 1, "code": "12", "t": 3, "x": 2.5, "on": null }));
     assert_eq!(rejects, ["9 in `t`, `\"ERR\"` is not of the type integer"]);

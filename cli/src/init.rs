@@ -1,3 +1,5 @@
+mod broker;
+
 use std::path::{Path, PathBuf};
 
 use datasets::{Dates, Decimal, Files, Layout, Proposal, Wishes};
@@ -7,6 +9,7 @@ use serde_json::Value as Json;
 use crate::pipeline::require_new;
 use crate::{Failure, print};
 
+const HOME: &str = include_str!("../../pipelines/home.toml");
 const WIDTH: usize = 116;
 /// Shorter data is trained on more often than daily.
 const SHORT: Span = Span::days(3);
@@ -15,8 +18,8 @@ const SHORT: Span = Span::days(3);
 pub struct Arguments {
     #[arg(default_value = "pipeline")]
     example: Example,
-    /// Write a pipeline for this file or folder instead
-    #[arg(long, value_name = "PATH", conflicts_with = "example")]
+    /// Write a pipeline for this file, folder or broker (mqtt://HOST) instead
+    #[arg(long, value_name = "PATH|URL", conflicts_with = "example")]
     from: Option<PathBuf>,
     /// The column or sensor to predict. With several, any of them means presence
     #[arg(long, value_name = "NAME", requires = "from")]
@@ -58,6 +61,8 @@ struct LayoutArguments {
 enum Example {
     /// The best defaults, on simulated houses
     Pipeline,
+    /// A live home, from zigbee2mqtt to Home Assistant
+    Home,
     /// The published protocol, as a baseline
     Paper,
     /// The best defaults, for UCI Occupancy Detection
@@ -135,9 +140,10 @@ fn render(data: &str, proposal: &Proposal) -> String {
     }
     let often = Span((proposal.length.0 / 6 / proposal.step.0).max(1) * proposal.step.0);
     let every = if proposal.length < SHORT { often } else { Span::days(1) };
-    text + &format!(
+    text + format!(
         "\n[stages.presence.batcher]\n# How much data comes between two rounds of training.\nevery = \"{every}\"\n"
     )
+    .as_str()
 }
 
 /// A pipeline for some files, and what to tell about it.
@@ -181,6 +187,7 @@ fn from_files(path: &Path, arguments: &Arguments) -> Result<(String, String), Fa
 fn example(example: Example) -> (String, String) {
     let (text, first) = match example {
         Example::Pipeline => (include_str!("../../pipelines/pipeline.toml"), ""),
+        Example::Home => (HOME, "MQTT_URL=mqtt://HOST "),
         Example::Paper => (include_str!("../../pipelines/paper.toml"), ""),
         Example::UciOccupancy => {
             (include_str!("../../pipelines/uci-occupancy.toml"), "mlflow-iot datasets fetch uci-occupancy && ")
@@ -194,6 +201,7 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     let path = Path::new("pipeline.toml");
     require_new(path)?;
     let (text, report) = match &arguments.from {
+        Some(from) if from.to_string_lossy().contains("://") => broker::pipeline(&from.to_string_lossy(), arguments)?,
         Some(from) => from_files(from, arguments)?,
         None => example(arguments.example),
     };

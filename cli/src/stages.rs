@@ -25,8 +25,11 @@ fn entries(arguments: &Arguments, registry: &Registry) -> Result<Vec<Entry>, Fai
     let built_in = registry.composites.iter().map(|(name, text)| Entry::composite(name, text).map_err(Failure::run));
     let mut entries: Vec<_> = built_in.chain(registry.kinds().map(Entry::kind).map(Ok)).collect::<Result<_, _>>()?;
     for folder in arguments.library.iter().cloned().chain(libraries()) {
-        let listed = folder.read_dir().map_err(|cause| Failure::call(format!("cannot read {}: {cause}", folder.display())))?;
-        for path in listed.flatten().map(|file| file.path()).filter(|path| path.extension().is_some_and(|own| own == "toml")) {
+        let listed =
+            folder.read_dir().map_err(|cause| Failure::call(format!("cannot read {}: {cause}", folder.display())))?;
+        for path in
+            listed.flatten().map(|file| file.path()).filter(|path| path.extension().is_some_and(|own| own == "toml"))
+        {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();
             match read(&path).map_err(|cause| cause.to_string()).and_then(|text| Entry::composite(&name, &text)) {
                 Ok(entry) => entries.push(entry),
@@ -50,7 +53,10 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
         None if arguments.schema => print(format_args!("{:#}\n", json_schema(&entries))),
         None if arguments.reference => {
             let sections: Vec<_> = Entry::common().iter().chain(&entries).map(Entry::section).collect();
-            print(format_args!("# Stage kinds\n\n`mlflow-iot stages --reference` writes this page.\n\n{}", sections.join("\n")))
+            print(format_args!(
+                "# Stage kinds\n\n`mlflow-iot stages --reference` writes this page.\n\n{}",
+                sections.join("\n")
+            ))
         }
         None => {
             let width = entries.iter().map(|entry| entry.name.len()).max().unwrap_or(0);

@@ -40,7 +40,6 @@ pub use mapping::{Channel, Devices, Field, Name, Names, OWN_ENTITIES, slug};
 pub use proposal::{Proposal, Wishes};
 pub use reader::{ColumnType, TableReader, TableRow};
 pub use records::{Reading, Shelf, is_table};
-pub use replay::history;
 pub use retime::{AHEAD, time_in};
 pub use rows::{Readings, Rows};
 pub use shaping::{Label, Shapes, Shaping};
@@ -49,7 +48,8 @@ pub use training::Table;
 pub use writer::{Columns, Parquet, TableWriter, csv_of};
 
 /// The sources and sinks of files and standard streams, and the stage that reads times.
-pub const KINDS: [Kind; 4] = [Kind::of::<retime::Retime>(), Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>(), STDOUT];
+pub const KINDS: [Kind; 4] =
+    [Kind::of::<retime::Retime>(), Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>(), STDOUT];
 pub const STDOUT: Kind = Kind::of::<writer::Stdout>();
 
 /// An error about a file, which names it.

@@ -104,7 +104,7 @@ impl Server for Store {
                  -master.electionTimeout=100ms -master.heartbeatInterval=20ms -volume.max=40 -volume.minFreeSpace=0 \
                  -s3 -s3.config=users.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock "
                     .to_owned()
-                    + &ports.collect::<String>()
+                    + ports.collect::<String>().as_str()
             }
             Flavour::Azure => {
                 format!("azurite-blob --blobHost 127.0.0.1 --blobPort {} --silent --skipApiVersionCheck", self.ports[0])
@@ -154,7 +154,7 @@ impl Destination for Store {
     }
 
     fn sink(&self) -> String {
-        self.stage("sink", KEY) + &format!("inputs = ['feed']\nevery = '100ms'\nformat = '{}'\n", self.format)
+        self.stage("sink", KEY) + format!("inputs = ['feed']\nevery = '100ms'\nformat = '{}'\n", self.format).as_str()
     }
 
     fn sink_with_wrong_password(&self) -> Option<String> {

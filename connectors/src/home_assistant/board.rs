@@ -89,7 +89,9 @@ impl Keeper {
             let mut waiting = Vec::new();
             for note in next.into_iter().chain(notes.try_iter()) {
                 match note {
-                    Note::Show(entries) => self.entries.extend(entries.into_iter().map(|(topic, own)| (topic, (own, true)))),
+                    Note::Show(entries) => {
+                        self.entries.extend(entries.into_iter().map(|(topic, own)| (topic, (own, true))))
+                    }
                     Note::Again => self.repeat(|_| true),
                     Note::Lost => {}
                     Note::Flush(_) => waiting.push(note),

@@ -56,9 +56,10 @@ impl Entity {
             Self::Learning => {
                 ("sensor", json!({ "entity_category": "diagnostic", "unit_of_measurement": "%", "icon": "mdi:school" }))
             }
-            Self::Score => {
-                ("sensor", json!({ "entity_category": "diagnostic", "state_class": "measurement", "icon": "mdi:target" }))
-            }
+            Self::Score => (
+                "sensor",
+                json!({ "entity_category": "diagnostic", "state_class": "measurement", "icon": "mdi:target" }),
+            ),
         }
     }
 }

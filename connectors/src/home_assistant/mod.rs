@@ -60,7 +60,9 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
 fn open(opening: &Opening) -> Result<Operator, Error> {
     let Opening { plan, node, .. } = opening;
     let stream = |input: &flow::plan::Input| {
-        Some(plan.outlet(input.from)).filter(|outlet| outlet.port == "status").map(|own| Stream::deserialize(&own.schema.about))
+        Some(plan.outlet(input.from))
+            .filter(|outlet| outlet.port == "status")
+            .map(|own| Stream::deserialize(&own.schema.about))
     };
     let streams = node.inputs.iter().map(|input| stream(input).transpose()).collect::<Result<_, _>>()?;
     let (first, (broker, topics)) = (opening.about::<Stream>("status")?, opening.settings::<Settings>()?.place(plan)?);
@@ -90,7 +92,9 @@ fn state(entity: Entity, status: &Status, has_moved: bool) -> String {
     let switch = |is_on: bool| if is_on { "ON" } else { "OFF" }.to_owned();
     let percent = |share: f64| format!("{:.0}", 100.0 * share);
     let state = match entity {
-        Entity::Occupancy => [has_moved.then_some(true), status.label, status.predicted].into_iter().max().flatten().map(switch),
+        Entity::Occupancy => {
+            [has_moved.then_some(true), status.label, status.predicted].into_iter().max().flatten().map(switch)
+        }
         Entity::Forecast(_) => status.predicted.map(switch),
         Entity::Probability | Entity::ForecastProbability(_) => status.probability.map(percent),
         Entity::Model => Some(status.model.clone()),
@@ -115,7 +119,8 @@ impl Showing {
 impl Service for Showing {
     fn start(&mut self, start: Start, _: &Json) -> Result<(), Error> {
         self.availability = format!("mlflow-iot/availability/{}", start.name);
-        let board = Board::open(self.broker.clone(), start, &self.availability, format!("{}/status", self.topics.prefix))?;
+        let board =
+            Board::open(self.broker.clone(), start, &self.availability, format!("{}/status", self.topics.prefix))?;
         let known: Vec<_> = self.streams.iter().flatten().flat_map(|stream| stream.houses.keys().cloned()).collect();
         let mut entries = Vec::new();
         known.iter().for_each(|house| self.announce(house, &mut entries));
@@ -157,8 +162,10 @@ pub fn forget(plan: &Plan) -> Result<usize, Error> {
     let mut count = 0;
     for id in plan.of_kind(KIND.name) {
         let (broker, topics) = Opening { plan, id, node: &plan.nodes[id] }.settings::<Settings>()?.place(plan)?;
-        let (session, (found, heard)) = (Session { name: format!("forget{}", std::process::id()), ..Session::default() }, mpsc::channel());
-        let publisher = Publisher::listening(&broker, session, &[topics.announcements()], move |own| _ = found.send(own))?;
+        let (session, (found, heard)) =
+            (Session { name: format!("forget{}", std::process::id()), ..Session::default() }, mpsc::channel());
+        let publisher =
+            Publisher::listening(&broker, session, &[topics.announcements()], move |own| _ = found.send(own))?;
         let mut gone = BTreeSet::new();
         while let Ok(message) = heard.recv_timeout(Duration::from_secs(1)) {
             let config: Json = serde_json::from_slice(&message.payload).unwrap_or_default();
@@ -166,7 +173,9 @@ pub fn forget(plan: &Plan) -> Result<usize, Error> {
             gone.extend(availability.map(String::from));
             count += usize::from(gone.insert(String::from_utf8_lossy(&message.topic).into()));
         }
-        publisher.publish(gone.into_iter().map(|topic| Outgoing { topic, payload: Vec::new(), qos: 1, retain: true }).collect())?;
+        publisher.publish(
+            gone.into_iter().map(|topic| Outgoing { topic, payload: Vec::new(), qos: 1, retain: true }).collect(),
+        )?;
     }
     Ok(count)
 }

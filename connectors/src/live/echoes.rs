@@ -8,7 +8,8 @@ use super::houses::Houses;
 /// sinks' addresses do not count.
 pub(super) fn own_topics(Opening { plan, id, .. }: &Opening, houses: &Houses) -> Vec<String> {
     let is_behind = |sink: &usize| {
-        plan.leading_to(&plan.nodes[*sink].inputs.iter().map(|input| input.from).collect::<Vec<OutletId>>()).contains(id)
+        plan.leading_to(&plan.nodes[*sink].inputs.iter().map(|input| input.from).collect::<Vec<OutletId>>())
+            .contains(id)
     };
     let sinks = plan.of_kind("mqtt_sink").chain(plan.of_kind("zenoh_sink")).filter(is_behind);
     let known: Vec<_> = match houses.filters().any(|filter| filter.names_house()) {

@@ -67,13 +67,15 @@ impl Entry {
 
     /// `text` is the composite's file.
     pub fn composite(name: &str, text: &str) -> Result<Self, String> {
-        let Composite { description, parameters, .. } = toml::from_str(text).map_err(|error| error.message().to_owned())?;
+        let Composite { description, parameters, .. } =
+            toml::from_str(text).map_err(|error| error.message().to_owned())?;
         let needed: Vec<_> = parameters.iter().filter(|(_, own)| own.default.is_none()).map(|(name, _)| name).collect();
         let key = |(name, own): (&String, &super::composite::Parameter)| {
             (name.clone(), json!({ "description": own.description, "default": own.default }))
         };
         let (keys, open) = (Map::from_iter(parameters.iter().map(key)), json!({}));
-        let schema = json!({ "description": description, "properties": keys, "required": needed, "additionalProperties": open });
+        let schema =
+            json!({ "description": description, "properties": keys, "required": needed, "additionalProperties": open });
         Ok(Self { name: name.into(), schema })
     }
 
@@ -119,7 +121,9 @@ pub fn json_schema(entries: &[Entry]) -> Json {
         let reference = json!({ "$ref": format!("#/definitions/{name}") });
         definitions.insert(name.clone(), table);
         by_name.insert(name.clone(), json!({ "if": { "not": { "required": ["kind"] } }, "then": reference }));
-        by_kind.push(json!({ "if": { "required": ["kind"], "properties": { "kind": { "const": name } } }, "then": reference }));
+        by_kind.push(
+            json!({ "if": { "required": ["kind"], "properties": { "kind": { "const": name } } }, "then": reference }),
+        );
     }
     wiring["properties"]["kind"]["examples"] = entries.iter().map(|entry| entry.name.clone()).collect();
     wiring["allOf"] = by_kind.into();
