@@ -38,6 +38,12 @@ class Figure:
     least: float = -INFINITY
     most: float = INFINITY
 
+    def show(self, bench: str) -> bool:
+        """Prints it, and says whether it meets its target."""
+        is_met = self.least <= self.value <= self.most
+        print(f"{bench:11}{self.name:56}{self.value:10.3f}{'' if is_met else '  MISSED'}", flush=True)
+        return is_met
+
 
 @dataclass(frozen=True)
 class Run:
@@ -194,9 +200,7 @@ def main() -> int:
     for name in args.only.split(","):
         with tempfile.TemporaryDirectory() as scratch:
             for figure in BENCHES[name](Bench(args.binary.resolve(), Path(scratch))):
-                is_met = figure.least <= figure.value <= figure.most
-                print(f"{name:10}{figure.name:56}{figure.value:10.3f}{'' if is_met else '  MISSED'}", flush=True)
-                missed |= not is_met
+                missed |= not figure.show(name)
     return int(missed)
 
 
