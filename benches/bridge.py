@@ -325,7 +325,7 @@ def latency(rig: Rig) -> Iterator[Figure]:
 def instances(rig: Rig) -> Iterator[Figure]:
     """Prints a cell for each rate: the share delivered, the median latency, and each instance's CPU."""
     print("| instances |", *(f"{rate} a second |" for rate in PAPER_RATES))
-    shared, least = EXAMPLE.replace(f'"{FILTER}"', f'"$share/bridges/{FILTER}"'), 1.0
+    shared, least = EXAMPLE.replace("topics =", 'share = "bridges"\ntopics ='), 1.0
     for count in INSTANCES:
         cells = []
         with rig.afresh() as folder, rig.bridges(folder, shared, count) as processes:

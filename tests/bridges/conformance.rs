@@ -86,6 +86,28 @@ pub fn messages(numbers: std::ops::Range<i64>) -> Vec<Json> {
     numbers.map(message).collect()
 }
 
+/// A number may lose a fraction of zero on its way, or gain one.
+pub fn is_same(one: &Json, other: &Json) -> bool {
+    one == other || one.as_f64().is_some_and(|number| *other == number)
+}
+
+/// The topics and payloads that a subscriber has printed to the file `heard`, a line each.
+pub fn heard(desk: &Desk) -> Vec<(String, String)> {
+    let text = String::from_utf8_lossy(&std::fs::read(desk.path("heard")).unwrap()).into_owned();
+    let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')?.split_once(' '));
+    lines.map(|(topic, payload)| (topic.into(), payload.into())).collect()
+}
+
+/// What was [`heard`]. Each message must have come on `out/{device}`.
+pub fn on_their_topics(desk: &Desk) -> Vec<Json> {
+    let read = |(topic, payload): (String, String)| {
+        let message: Json = serde_json::from_str(&payload).unwrap();
+        assert_eq!(topic.strip_prefix("out/"), message["device"].as_str());
+        message
+    };
+    heard(desk).into_iter().map(read).collect()
+}
+
 /// A run of a pipeline, in a scratch folder of its own.
 pub struct Bridge {
     pub run: Started,
@@ -202,10 +224,8 @@ impl<E: Ends> Trial<E> {
         let mut counts = BTreeMap::new();
         for arrived in ends.arrived() {
             let n = arrived["n"].as_f64().unwrap_or_else(|| panic!("{arrived} has no number")) as i64;
-            let (own, sent) = (|field: &str| &arrived[field], message(n));
-            let is_same =
-                |field: &&str| *own(field) == sent[field] || own(field).as_f64().is_some_and(|x| sent[field] == x);
-            assert!(FIELDS.iter().all(is_same), "{sent} arrived as {arrived}");
+            let sent = message(n);
+            assert!(FIELDS.iter().all(|field| is_same(&arrived[field], &sent[field])), "{sent} arrived as {arrived}");
             *counts.entry(n).or_default() += 1;
         }
         counts

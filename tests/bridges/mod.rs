@@ -2,6 +2,8 @@
 
 mod conformance;
 mod databases;
+mod mqtt;
 mod promises;
 mod sql;
 mod stores;
+mod zenoh;

@@ -44,9 +44,14 @@ fn the_sink_conforms(flavour: Flavour) {
     check_sink(&mut Database::with_readings(flavour));
 }
 
-/// A stage `feed` that sends the lines of a file, and the file.
+/// A pipeline in which the stage `feed` sends these messages as they are, with no field that the plan knows.
 fn fed(stages: &str, messages: &[Json]) -> Desk {
-    let desk = Desk::with(&format!("[stages.feed]\nkind = 'exec_source'\ncommand = ['cat', 'feed.jsonl']\n{stages}"));
+    let script = r#"while read -r _; do read -r line <&3; printf "%s\n" "$line"; done 3<feed.jsonl"#;
+    let ticks = "[stages.ticks]\nkind = 'file_source'\npath = 'ticks.csv'";
+    let desk = Desk::with(&format!(
+        "{ticks}\n[stages.feed]\nkind = 'exec'\ninputs = ['ticks']\ncommand = ['sh', '-c', '{script}']\n{stages}"
+    ));
+    desk.write("ticks.csv", format!("tick\n{}", "1\n".repeat(messages.len())));
     desk.write("feed.jsonl", messages.iter().map(|message| format!("{message}\n")).collect::<String>());
     desk
 }

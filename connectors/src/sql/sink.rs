@@ -269,12 +269,12 @@ impl Batch<'_> {
 
     /// Writes all rows that the database takes, and finds the others by halving.
     fn sift(&self, database: &mut dyn Connection, rows: &[(u64, Cells)], refused: &mut Vec<Refusal>) -> Outcome<()> {
-        database.run("SAVEPOINT portion")?;
+        database.run("SAVEPOINT sifted")?;
         let reason = match self.insert(database, rows) {
             Err(Trouble::Refused(reason)) => reason,
-            other => return other.and_then(|()| database.run("RELEASE SAVEPOINT portion")),
+            other => return other.and_then(|()| database.run("RELEASE SAVEPOINT sifted")),
         };
-        database.run("ROLLBACK TO SAVEPOINT portion").and_then(|()| database.run("RELEASE SAVEPOINT portion"))?;
+        database.run("ROLLBACK TO SAVEPOINT sifted").and_then(|()| database.run("RELEASE SAVEPOINT sifted"))?;
         if let [(number, _)] = rows {
             refused.push(refusal(*number, &reason));
             return Ok(());
