@@ -31,7 +31,15 @@ impl Broker {
     pub fn start(version: &'static str, qos: u8) -> Self {
         let mut broker = Self { port: free_port(), version, qos, subscriber: None, process: None, desk: Desk::empty() };
         let mut login = Command::new("mosquitto_passwd");
-        assert!(login.args(["-b", "-c"]).arg(broker.desk.path("passwords")).args(["iot", PASSWORD]).status().unwrap().success());
+        assert!(
+            login
+                .args(["-b", "-c"])
+                .arg(broker.desk.path("passwords"))
+                .args(["iot", PASSWORD])
+                .status()
+                .unwrap()
+                .success()
+        );
         broker.resume();
         let subscriber = || broker.client("mosquitto_sub", "-c -i observer -q 1 -v -t out/#");
         assert!(subscriber().arg("-E").status().unwrap().success());
@@ -41,7 +49,8 @@ impl Broker {
     }
 
     fn client(&self, program: &str, arguments: &str) -> Command {
-        let (mut command, login) = (Command::new(program), format!("-h 127.0.0.1 -p {} -u iot -P {PASSWORD}", self.port));
+        let (mut command, login) =
+            (Command::new(program), format!("-h 127.0.0.1 -p {} -u iot -P {PASSWORD}", self.port));
         // The clients would also read the settings of whoever runs the tests.
         command.args(login.split(' ').chain(arguments.split(' '))).env("XDG_CONFIG_HOME", self.desk.path(""));
         command
@@ -200,7 +209,9 @@ fn retained_messages_are_taken_unless_declined_and_can_be_left() {
         let mut other = broker.relay("topics = ['in/#']\nretained = false", "topic = 'out/declined/{key.2}'");
         broker.send("-t in/new", ["2"]);
         let has = |topic: &str| heard(&broker.desk).iter().any(|(own, _)| own == topic);
-        other.wait_until("all have come", |_| ["out/taken/old", "out/taken/new", "out/declined/new"].into_iter().all(has));
+        other.wait_until("all have come", |_| {
+            ["out/taken/old", "out/taken/new", "out/declined/new"].into_iter().all(has)
+        });
         assert!(!has("out/declined/old"));
         let late = broker.client("mosquitto_sub", "-t out/+/new -C 1 -W 60 -v").output().unwrap();
         assert_eq!(String::from_utf8_lossy(&late.stdout), "out/taken/new 2\n");
@@ -222,12 +233,13 @@ fn runs_that_share_a_subscription_divide_its_messages_and_fill_one_table() {
 }
 
 #[test]
-fn the_example_stores_each_message_once_through_crashes() {
+fn the_example_writes_each_message_once_through_crashes() {
     let Some(path) = data("telemetry/raw_data_large.json") else { return };
     let sent: Vec<Json> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let (broker, mut database) = (Broker::start("3.1.1", 1), Database::start(Flavour::Postgres));
     let example = include_str!("../../pipelines/mqtt-to-postgres.toml");
-    let mut bridge = listening(&example.replace("${MQTT_URL}", &broker.url()).replace("${DATABASE_URL}", &database.url()));
+    let mut bridge =
+        listening(&example.replace("${MQTT_URL}", &broker.url()).replace("${DATABASE_URL}", &database.url()));
     for (round, part) in sent.chunks(2500).enumerate() {
         broker.send("-t telemetry/a/b", part);
         if round == 1 {
@@ -239,7 +251,9 @@ fn the_example_stores_each_message_once_through_crashes() {
     database.resume();
     broker.send("-t telemetry", &sent[..100]);
     broker.send("-t telemetry", ["{ torn"]);
-    bridge.wait_until("all have come", |bridge| !bridge.rejects().is_empty() && database.count("telemetry") >= sent.len());
+    bridge.wait_until("all have come", |bridge| {
+        !bridge.rejects().is_empty() && database.count("telemetry") >= sent.len()
+    });
     let flat = |message: &Json| {
         let (data, names) = (message["data"].as_object().unwrap(), ["device_id", "ts", "device"]);
         let inner = data.iter().map(|(name, value)| (format!("data_{name}"), value.clone()));

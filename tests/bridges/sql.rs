@@ -296,15 +296,16 @@ fn a_server_is_trusted_only_as_far_as_the_address_says() {
     for flavour in [Flavour::Postgres, Flavour::Maria] {
         let mut database = Database::with_readings(flavour);
         let folder = database.desk.path("");
-        let attempt = |database: &Database, options: &str| {
-            let url = format!("{}?{}", database.url(), options.replace("FOLDER", folder.to_str().unwrap()));
+        let attempt = |database: &Database, host: &str, options: &str| {
+            let url = format!("{}?{options}", database.url().replace("127.0.0.1", host));
+            let url = url.replace("FOLDER", folder.to_str().unwrap());
             let source = database.stage("source", "sql_source", "readings").replace(&database.url(), &url);
             let output = Desk::with(&(source + "by = 'id'\nfollow = false")).command("run pipeline.toml").output();
             output.unwrap().status.code().unwrap()
         };
-        assert_eq!(attempt(&database, "sslmode=require"), 1, "{flavour:?} offers no TLS yet");
+        assert_eq!(attempt(&database, "127.0.0.1", "sslmode=require"), 1, "{flavour:?} offers no TLS yet");
         let key = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-        let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:db.invalid";
+        let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
         for (name, more) in [("ca", ""), ("other", ""), ("server", signed)] {
             let arguments = format!("{key} -subj /CN={name} -keyout {name}.key -out {name}.pem {more}");
             let made = Command::new("openssl").args(arguments.split_whitespace()).current_dir(&folder).output();
@@ -313,13 +314,14 @@ fn a_server_is_trusted_only_as_far_as_the_address_says() {
         database.stop();
         database.offer_tls();
         database.resume();
-        for (options, status) in [
-            ("sslmode=require", 0),
-            ("sslmode=verify-ca&sslrootcert=FOLDER/ca.pem", 0),
-            ("sslmode=verify-ca&sslrootcert=FOLDER/other.pem", 1),
-            ("sslmode=verify-full&sslrootcert=FOLDER/ca.pem", 1),
+        for (host, options, status) in [
+            ("localhost", "sslmode=require", 0),
+            ("127.0.0.1", "sslmode=verify-full&sslrootcert=FOLDER/ca.pem", 0),
+            ("localhost", "sslmode=verify-full&sslrootcert=FOLDER/ca.pem", 1),
+            ("127.0.0.1", "sslmode=verify-ca&sslrootcert=FOLDER/other.pem", 1),
+            ("localhost", "sslmode=verify-ca&sslrootcert=FOLDER/ca.pem", i32::from(flavour == Flavour::Maria)),
         ] {
-            assert_eq!(attempt(&database, options), status, "{flavour:?} with {options}");
+            assert_eq!(attempt(&database, host, options), status, "{flavour:?} at {host} with {options}");
         }
     }
 }

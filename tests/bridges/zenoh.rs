@@ -7,7 +7,9 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value as Json, json};
 
-use super::conformance::{Bridge, Destination, Origin, Promise, Server, check_sink, check_source, heard, on_their_topics};
+use super::conformance::{
+    Bridge, Destination, Origin, Promise, Server, check_sink, check_source, heard, on_their_topics,
+};
 use crate::support::{Desk, Started, free_port, wait_until};
 
 struct Peer {
@@ -42,7 +44,8 @@ impl Server for Peer {
         let heard = File::options().append(true).create(true).open(self.desk.path("heard")).unwrap();
         let mut python = Command::new("python3");
         python.args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/zenoh_peer.py"), &self.port.to_string()]);
-        self.process = Some(Started(python.env("PYTHONUTF8", "1").stdin(Stdio::piped()).stdout(heard).spawn().unwrap()));
+        self.process =
+            Some(Started(python.env("PYTHONUTF8", "1").stdin(Stdio::piped()).stdout(heard).spawn().unwrap()));
         wait_until("the peer listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
     }
 }
@@ -102,7 +105,8 @@ fn the_sink_conforms() {
 fn a_payload_passes_untouched_and_its_values_never_become_wildcards() {
     let mut peer = Peer::start();
     let source = peer.stage("source", "source") + "topics = ['in/**']\n";
-    let mut bridge = Bridge::start(&(source + &peer.stage("sink", "sink") + "inputs = ['source']\ntopic = 'out/{key.2}/{to}'"));
+    let mut bridge =
+        Bridge::start(&(source + &peer.stage("sink", "sink") + "inputs = ['source']\ntopic = 'out/{key.2}/{to}'"));
     let payload = r#"{ "to" : "**/$*", "level": 1.50 }"#;
     bridge.wait_until("it has come back", |_| {
         peer.put("in/hall", payload);

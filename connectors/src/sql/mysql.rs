@@ -70,9 +70,9 @@ impl Server {
 
     fn secured(&self) -> Option<SslOpts> {
         let Tls { mode, authority, identity } = self.tls.clone();
+        // The library cannot check a certificate without also checking the name in it.
         let options = SslOpts::default()
             .with_danger_accept_invalid_certs(mode < Mode::Signed)
-            .with_danger_skip_domain_validation(mode < Mode::Named)
             .with_disable_built_in_roots(authority.is_some())
             .with_root_certs(authority.into_iter().map(Into::into).collect())
             .with_client_identity(
