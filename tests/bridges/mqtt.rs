@@ -223,7 +223,7 @@ fn runs_that_share_a_subscription_divide_its_messages_and_fill_one_table() {
     for version in VERSIONS {
         let (broker, store) = (Broker::start(version, 1), Database::start(Flavour::Sqlite));
         let source = broker.stage("source", "source") + "topics = ['in/#']\nshare = 'group'\n";
-        let pipeline = source + &store.stage("sink", "sql_sink", "together") + "inputs = ['source']";
+        let pipeline = source + store.stage("sink", "sql_sink", "together").as_str() + "inputs = ['source']";
         let [mut one, _other] = [(); 2].map(|()| listening(&pipeline));
         broker.send("-t in/a", messages(0..500));
         one.wait_until("all have come", |_| store.count("together") >= 500);

@@ -105,8 +105,9 @@ fn the_sink_conforms() {
 fn a_payload_passes_untouched_and_its_values_never_become_wildcards() {
     let mut peer = Peer::start();
     let source = peer.stage("source", "source") + "topics = ['in/**']\n";
-    let mut bridge =
-        Bridge::start(&(source + &peer.stage("sink", "sink") + "inputs = ['source']\ntopic = 'out/{key.2}/{to}'"));
+    let mut bridge = Bridge::start(
+        &(source + peer.stage("sink", "sink").as_str() + "inputs = ['source']\ntopic = 'out/{key.2}/{to}'"),
+    );
     let payload = r#"{ "to" : "**/$*", "level": 1.50 }"#;
     bridge.wait_until("it has come back", |_| {
         peer.put("in/hall", payload);
