@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
 """Time the reading of a large CSV file beside polars, and check the rows against polars' own.
+Then time `file_source` on CSV and on JSON Lines.
 
     python benches/files.py target/release/mlflow-iot [--megabytes 1000] [--repeats 3]
 
@@ -7,7 +8,9 @@ The exit status is 1 when a target is missed. Needs polars and numpy, and three 
 """
 
 import argparse
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +25,12 @@ READINGS = ["temperature", "humidity", "co2", "light", "pressure", "sound", "pow
 CHUNK_ROWS = 200_000
 MOST_MEGABYTES = 200
 MOST_RATIO = 2
+RECORDS = 5_000_000
+LEAST_RATE = 1_000_000
+SOURCE = """
+stages.file_source = { path = "${FROM}", key = "device", process = "all" }
+stages.discard = { inputs = ["file_source"], process = "all" }
+"""
 READ = "import polars as pl; pl.read_csv('big.csv', try_parse_dates=True)"
 AGGREGATE = """
 import polars as pl
@@ -47,6 +56,7 @@ def measure(command: list[str], folder: Path, made: str, repeats: int) -> tuple[
     """The median seconds, and the most megabytes in memory."""
     seconds, peaks = [], []
     for _ in range(repeats):
+        shutil.rmtree(folder / "run", ignore_errors=True)
         (folder / made).unlink(missing_ok=True)
         began = time.perf_counter()
         # A child's peak would start from this script's own, so a small process in between measures it.
@@ -54,6 +64,27 @@ def measure(command: list[str], folder: Path, made: str, repeats: int) -> tuple[
         seconds.append(time.perf_counter() - began)
         peaks.append(int((folder / "peak").read_text()) / 1000)
     return float(np.median(seconds)), max(peaks)
+
+
+def source_misses(binary: str, repeats: int) -> bool:
+    """Whole runs, with planning, from a file of four fields to a sink that discards."""
+    number, random, missed = np.arange(RECORDS), np.random.default_rng(1), False
+    readings = {name: random.normal(20, 5, RECORDS).round(2) for name in READINGS[:2]}
+    table = pl.DataFrame({"time": 1_704_067_200_000 + number * 10, "device": number % 100, **readings})
+    table = table.with_columns(device=pl.format("sensor-{}", "device"))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "source.toml").write_text(SOURCE)
+        table.write_csv(folder / "in.csv")
+        table.write_ndjson(folder / "in.jsonl")
+        os.sync()
+        for name in ["in.csv", "in.jsonl"]:
+            command = [binary, "run", "source.toml", "--set", f"FROM={name}", "--out", "run"]
+            rate = RECORDS / measure(command, folder, "nothing", repeats)[0]
+            assert json.loads((folder / "run/summary.json").read_text())["stages"]["discard"]["taken"] == RECORDS
+            print(f"file_source, {name:13}{rate:12,.0f} records a second{'  missed' if rate < LEAST_RATE else ''}")
+            missed |= rate < LEAST_RATE
+    return missed
 
 
 def main() -> int:
@@ -82,7 +113,7 @@ def main() -> int:
         misses = not name.startswith("polars") and (seconds > MOST_RATIO * fastest or megabytes > MOST_MEGABYTES)
         print(f"{name:26}{seconds:7.2f} s{seconds / fastest:6.2f} x{megabytes:7.0f} MB{'  missed' if misses else ''}")
         missed |= misses
-    return int(missed)
+    return int(source_misses(binary, arguments.repeats) or missed)
 
 
 if __name__ == "__main__":

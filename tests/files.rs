@@ -78,6 +78,7 @@ fn every_public_table_gives_the_values_that_pandas_does() {
         ("uci-occupancy", "6 of 6", "3 files are periods"),
         ("uci-room-occupancy", "17 of 17", "`Date`, `Time`"),
         ("home-assistant", "7 of 7", "4 files are sensors"),
+        ("home-assistant/hallway_motion_sensor.csv", "1 of 1", "no other readings"),
     ] {
         let (Some(path), desk) = (data(name), Desk::empty()) else { return };
         let (told, _) = export(&desk, &path);
@@ -164,6 +165,8 @@ fn a_folder_is_told_to_be_houses_sensors_or_periods() {
         desk.write(&format!("houses/{at}.csv"), table(HEADER, &readings, plain));
         desk.write(&format!("periods/{name}.csv"), table(HEADER, &readings[at * 90..(at * 90 + 108).min(288)], plain));
     }
+    desk.write("sensors/list.csv", "sensor,floor\nwarmth,1\n");
+    assert!(export(&desk, "sensors").0.contains("Not read, as no table with a time column: `list.csv`"));
     for (part, houses) in [("houses", 3), ("sensors", 1), ("periods", 1)] {
         let (said, rows) = export(&desk, part);
         assert!(
@@ -172,6 +175,27 @@ fn a_folder_is_told_to_be_houses_sensors_or_periods() {
         );
         assert_is_office(&rows[..=(rows.len() - 1) / houses], &readings, part);
     }
+}
+
+#[test]
+fn a_history_with_a_thermostat_and_two_motion_sensors_is_read_whole() {
+    let (desk, mut text) = (Desk::empty(), "entity_id,state,last_changed,current_temperature\n".to_owned());
+    for (minute, first, second) in [(0, "on", "off"), (60, "off", "on"), (119, "off", "off")] {
+        let time = Timestamp::from_second(1_700_000_040 + minute * 60).unwrap();
+        text += &format!("climate.${{a}},heat,{time},{minute}.5\nbinary_sensor.a_motion,{first},{time}\n");
+        text += &format!("binary_sensor.b_occupancy,{second},{time}\n");
+    }
+    desk.write("a.csv", text);
+    let rows = export(&desk, "a.csv").1;
+    let ends = [1, 61, 120].map(|at| rows[at].split_once("Z,").unwrap().1);
+    assert_eq!(ends, ["0.5,1", "60.5,1", "119.5,0"]);
+}
+
+#[test]
+fn a_column_that_starts_again_each_day_is_no_counter() {
+    let desk = Desk::empty();
+    desk.write("a.csv", table("time,hour", &office(7), |own| format!("{},{}", own.time.timestamp(), own.time.hour())));
+    assert!(export(&desk, "a.csv").0.contains("Averaged: `hour`"));
 }
 
 #[test]

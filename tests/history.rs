@@ -29,7 +29,7 @@ fn export() -> String {
 fn pipeline(port: u16, keys: &str) -> String {
     let gateway =
         format!("[stages.presence]\nbroker = '127.0.0.1:{port}'\nstep = '1s'\nhistory = 'history.csv'\n{keys}\n");
-    gateway + "[stages.presence.batcher]\nevery = '5m'\n[stages.presence.trainer]\nmodels = ['lr', 'tree']\n"
+    gateway + "preprocessor.features = [{ make = 'value', kind = 'reading' }]\ntrainer.models = ['lr', 'tree']\n"
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_model_from_the_entities_history_serves_their_topics_and_outlives_the_file()
     let port = free_port();
     let desk = Desk::with(&pipeline(port, "exclude = ['Fridge']"));
     desk.write("history.csv", export());
-    let (_broker, live) = (mosquitto(&desk, port, "allow_anonymous true"), Timestamp::now().as_second());
+    let _broker = mosquitto(&desk, port, "allow_anonymous true");
     // No motion is ever reported, so only the history can have taught it.
     let predicts = |watts: u32| {
         let (since, mut last) = (Timestamp::now().as_second(), None);
@@ -49,7 +49,7 @@ fn a_model_from_the_entities_history_serves_their_topics_and_outlives_the_file()
             let has_reported = desk.command("report out").output().unwrap().status.success();
             let rows = (has_reported && desk.path("out/predictions.parquet").exists()).then(|| desk.predictions("out"));
             last = rows.and_then(|mut rows| rows.pop()).filter(|row| row.second > since + 1);
-            last.as_ref().is_some_and(|row| row.predicted == (watts > 0) && row.round >= 3)
+            last.as_ref().is_some_and(|row| row.predicted == (watts > 0))
         });
         assert!(last.is_some_and(|row| row.house == "home" && row.label.is_none()));
     };
@@ -63,12 +63,11 @@ fn a_model_from_the_entities_history_serves_their_topics_and_outlives_the_file()
     signal(run.0.id(), "TERM");
     assert_eq!(run.end(), Some(0));
 
-    let past = || desk.predictions("out").into_iter().filter(|row| row.second < live).collect::<Vec<_>>();
-    let before = past();
+    let learnt = desk.summary("out")["labelled_rows"].clone();
     std::fs::remove_file(desk.path("history.csv")).unwrap();
     let _run = desk.start("out", "");
     predicts(40);
-    assert!(!before.is_empty() && past() == before);
+    assert!(learnt == 1785 && desk.summary("out")["labelled_rows"] == learnt, "{learnt}");
 }
 
 #[test]

@@ -161,3 +161,30 @@ fn a_pipe_goes_through_and_only_records_reach_standard_output() {
     );
     assert_eq!(desk.summary("out")["rejected"], 2);
 }
+
+#[test]
+fn the_examples_run_over_both_transports() {
+    for transport in ["zenoh", "mqtt"] {
+        let desk = Desk::empty();
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/pipelines/files")).unwrap().flatten() {
+            std::fs::copy(file.path(), desk.path(file.file_name())).ok();
+        }
+        let run = |name: &str, options: &str| {
+            let mut command = desk.command(&format!("run {name}.toml --transport {transport} {options}"));
+            let output = command.stdin(std::fs::File::open(desk.path("simulated.csv")).unwrap()).output().unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            String::from_utf8(output.stdout).unwrap()
+        };
+        let table = desk.read("simulated.csv");
+        let lines = |wanted: [usize; 3]| wanted.map(|at| table.lines().nth(at).unwrap()).join("\n") + "\n";
+        run("convert", "");
+        run("convert", "--data hall.parquet --set TO=hall.csv");
+        assert_eq!(desk.read("hall.csv"), lines([0, 1, 3]));
+        assert_eq!(
+            objects(&run("pipe", ""))[3],
+            json!({ "time": "2025-01-02T00:10:00Z", "room": "attic", "temperature": 14.5 })
+        );
+        run("archive", "");
+        assert_eq!(run("unarchive", "").replace(",other_fields", "").replace(",\n", "\n"), lines([0, 3, 4]));
+    }
+}

@@ -179,7 +179,8 @@ fn from_files(path: &Path, arguments: &Arguments) -> Result<(String, String), Fa
         }
     };
     Ok((
-        render(&path.to_string_lossy(), &proposal),
+        // A name is never a variable.
+        render(&path.to_string_lossy(), &proposal).replace("${", "$${"),
         format!("{}\nWrote pipeline.toml. {next}", proposal.notes.join("\n")),
     ))
 }

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 const NO_VALUE: &str = "na n/a #n/a #nv nan nat null none nil undefined - -- --- – — ? \\n";
 const UNAVAILABLE: &str = "unavailable unknown";
-const ON: &str = "true yes on y wahr vrai waar verdadero verdadeiro ja home open detected occupied present active";
-const OFF: &str = "false no off n falsch faux onwaar falso nein not_home away closed \
+const ON: &str =
+    "true yes on y wahr vrai waar verdadero verdadeiro ja home open detected occupied present active motion";
+const OFF: &str = "false no off n falsch faux onwaar falso nein away closed \
     clear unoccupied vacant empty absent inactive";
 /// Any other text after a number may change its meaning, as the `k` of `1.2k` does.
 const UNITS: &str = "°c °f ℃ ºc ° c f % %h %rh ppm ppb lx lux pa hpa kpa mbar bar psi inhg mmhg w kw mw wh kwh mwh va \
@@ -33,7 +34,9 @@ pub(crate) fn is_unavailable(text: &str) -> bool {
 
 /// What a word for on or off says.
 pub fn flag(text: &str) -> Option<bool> {
-    [(ON, true), (OFF, false)].into_iter().find(|(words, _)| is_among(text, words)).map(|(_, flag)| flag)
+    let is_denial = |(first, rest)| is_among(first, "not no") && is_among(rest, ON);
+    let is_off = || is_among(text, OFF) || text.split_once([' ', '_']).is_some_and(is_denial);
+    if is_among(text, ON) { Some(true) } else { is_off().then_some(false) }
 }
 
 /// Whether a cell says that it has no value, or that its sensor has none.
@@ -166,6 +169,7 @@ mod tests {
             ("21.5 °C", 21.5, 21.5),
             ("1,5E-03", 0.0015, 0.0015),
             ("TRUE", 1.0, 1.0),
+            ("Not occupied", 0.0, 0.0),
         ] {
             assert_eq!([Point, Comma].map(|mark| number(text, mark)), [Ok(Some(with_point)), Ok(Some(with_comma))]);
         }

@@ -12,10 +12,13 @@ use crate::layout::{Files, Layout, Roles, VALUES};
 use crate::notation::Notation;
 use crate::preview::preview;
 use crate::survey::Survey;
+use crate::table::TIME_WORDS;
 use crate::{Field, failure};
 
-/// A file with one of these endings is an error if it cannot be read. Others, such as a licence, are passed over.
+/// A file with one of these endings is an error if it has times and cannot be read.
+/// Others, such as a licence, are passed over.
 const TABLES: &str = "csv tsv jsonl ndjson parquet xlsx xls ods gz";
+const ABOUT: &str = "readme licen* changelog";
 const DEEPEST: usize = 4;
 
 pub(crate) struct Folder {
@@ -24,7 +27,7 @@ pub(crate) struct Folder {
     /// With the order of dates and the part of each file, once those are known.
     pub layout: Layout,
     pub dataset: Option<&'static Dataset>,
-    pub passed_over: Vec<PathBuf>,
+    passed_over: Vec<PathBuf>,
     /// One for each input, or none before they are needed.
     surveys: Vec<Survey>,
 }
@@ -66,6 +69,12 @@ fn open_input(path: &Path, house: String, layout: &Layout) -> Result<Input, Erro
     Ok(Input { path: path.into(), house, sensor: None, roles, notation })
 }
 
+/// Whether a table has nothing like a time, as a list of the sensors has not.
+fn is_timeless(path: &Path) -> bool {
+    let is_timed = |columns: &[_]| Roles::of(columns, &Layout::default()).is_ok();
+    preview(path).is_ok_and(|columns| !is_timed(&columns) && !columns.iter().any(|own| mentions(&own.name, TIME_WORDS)))
+}
+
 impl Folder {
     /// A single file is a folder of one.
     pub fn open(path: &Path, layout: &Layout) -> Result<Self, Error> {
@@ -86,8 +95,8 @@ impl Folder {
                 subfolder.map_or_else(|| if file == root { stem(&root) } else { name(&root).into() }, String::from);
             let is_table = file == root || is_table(&file);
             match open_input(&file, house, layout) {
-                Ok(input) if is_table || !mentions(&stem(&file), "readme licen* changelog") => inputs.push(input),
-                Err(error) if is_table => return Err(error),
+                Ok(input) if is_table || !mentions(&stem(&file), ABOUT) => inputs.push(input),
+                Err(error) if is_table && (file == root || !is_timeless(&file)) => return Err(error),
                 _ => passed_over.push(file),
             }
         }
@@ -119,6 +128,14 @@ impl Folder {
             }
         }
         Ok(folder)
+    }
+
+    /// Names the files that are passed over, but for those that nobody expects to be read.
+    pub fn unread(&self) -> Option<String> {
+        let names: Vec<_> =
+            self.passed_over.iter().map(|path| name(path)).filter(|name| !mentions(name, ABOUT)).collect();
+        (!names.is_empty())
+            .then(|| format!("Not read, as no table with a time column: {}.", crate::proposal::listed(names)))
     }
 
     /// Reads every file through, once.

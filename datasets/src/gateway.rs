@@ -97,7 +97,8 @@ fn usual(path: &Path, layout: Layout, shapes: &Shapes) -> Result<(Folder, Shapin
     };
     if folder.dataset.is_some() || !shapes.listed().is_empty() {
         let usual = folder.dataset.map_or(plain, Dataset::shaping);
-        return Ok((folder, usual, Vec::new()));
+        let notes = Vec::from_iter(folder.unread());
+        return Ok((folder, usual, notes));
     }
     let label = shapes.label.clone().map(|label| label.field().sources().to_vec()).unwrap_or_default();
     let timezone = Some(shapes.timezone.clone().unwrap_or("UTC".into()));

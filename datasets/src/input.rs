@@ -138,6 +138,7 @@ impl Input {
                 (joined(cells, &time, " "), joined(cells, &house, "."), joined(cells, &entity, "."));
             let name = name.strip_suffix(".value").filter(|_| influx.is_some()).unwrap_or(&name);
             let stamp = match self.stamp(&when) {
+                Err(_) if when.is_empty() => Err(format!("it has no `{}`", roles.time[0])),
                 Ok(_) if home.is_empty() && !house.is_empty() => Err(format!("it has no `{}`", roles.house[0])),
                 Ok(_) if name.is_empty() && !entity.is_empty() => Err(format!("it has no `{}`", headings[entity[0]])),
                 stamp => stamp,

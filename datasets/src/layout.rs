@@ -6,12 +6,12 @@ use flow::Span;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Names;
 use crate::catalogue::Dataset;
 use crate::cell::{Decimal, is_among, is_named, mentions};
 use crate::preview::{Holds, Sampled};
 use crate::stamp::{Dates, Stamp, Unread};
 use crate::table::TIME_WORDS;
+use crate::{Names, slug};
 
 const PLACES: &str =
     "house home household dwelling apartment flat building site room location zone office area station";
@@ -133,7 +133,7 @@ fn time_columns(columns: &[Sampled]) -> Option<Vec<&Sampled>> {
         };
         let clock = columns[at + 1..].iter().chain(&columns[..at]).find(is_clock).filter(|_| is_date);
         let rank = (
-            !is_among(&date.name, "_time last_changed"),
+            !(date.name == "_time" || slug(&date.name) == "last_changed"),
             date.holds != Holds::Times && !is_called(date),
             is_date && clock.is_none(),
             date.cells.iter().filter(|text| text.is_empty()).count() * 2 > date.cells.len(),
@@ -213,7 +213,7 @@ impl Roles {
                 matches!(own.holds, Holds::Numbers | Holds::Flags) && own.varies() && !mentions(&own.name, "id index")
             })
             .collect();
-        let is_logged = free.iter().any(|own| is_named(&own.name, "entity_id"));
+        let is_logged = free.iter().any(|own| slug(&own.name) == "entity_id");
         let called = free.iter().copied().find(|own| is_among(&own.name, VALUES));
         let called = called.filter(|value| {
             is_influx
@@ -245,7 +245,7 @@ impl Roles {
         let value = value.or(called).or(Some(&measured)
             .filter(|all| all.len() == 1 && (parting.is_some() || entity.is_some()))
             .map(|all| all[0]));
-        let entity = entity.unwrap_or_else(|| match labels.iter().find(|own| is_named(&own.name, "entity_id")) {
+        let entity = entity.unwrap_or_else(|| match labels.iter().find(|own| slug(&own.name) == "entity_id") {
             _ if is_influx => Vec::new(),
             Some(id) => vec![id],
             None if value.is_none() && message.is_none() => Vec::new(),
@@ -273,7 +273,7 @@ impl Roles {
         });
         let unit = free.iter().find(|own| is_long && mentions(&own.name, UNITS)).map(|own| own.name.clone());
         let reason = |own: &Sampled| match own.holds {
-            _ if is_influx => None,
+            _ if is_influx || unit.as_ref() == Some(&own.name) => None,
             Holds::Times | Holds::Clocks => Some("another time"),
             _ if mentions(&own.name, TIME_WORDS) && own.mostly(|text| Stamp::read(text, None).is_ok()) => {
                 Some("another time")
@@ -289,12 +289,12 @@ impl Roles {
             is_utc: time.iter().any(|own| mentions(&own.name, "utc gmt") && !own.name.contains(['+', '-']))
                 || dataset.is_some_and(Dataset::is_log),
             jitter: layout.jitter.unwrap_or(if jitters(time[0]) { JITTER } else { Span::ZERO }),
-            is_logged: columns.iter().any(|own| is_named(&own.name, "entity_id")) && value.is_some(),
+            is_logged: columns.iter().any(|own| slug(&own.name) == "entity_id") && value.is_some(),
             time: names(&time),
             house: names(&house),
             entity: names(&entity),
             value: value.map(|own| own.name.clone()),
-            unit,
+            unit: unit.clone(),
             message: message.map(|own| own.name.clone()),
             passed_over: free.iter().filter_map(|own| Some((own.name.clone(), reason(own)?.into()))).collect(),
             dataset: dataset.map(|set| set.name.into()),

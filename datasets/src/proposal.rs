@@ -140,7 +140,7 @@ fn kind(name: &str, series: &Series) -> Result<&'static str, &'static str> {
         () if !series.is_numeric() => "states",
         () if is_growing
             && !mentions(name, LEVELS)
-            && (is_quantity || mentions(name, TOTALS) || series.rises >= 100) =>
+            && (is_quantity || mentions(name, TOTALS) || series.rises >= 100 * (1 + series.falls)) =>
         {
             "counters"
         }
@@ -154,7 +154,11 @@ fn kind(name: &str, series: &Series) -> Result<&'static str, &'static str> {
 fn gather(folder: &mut Folder) -> Result<Vec<Named>, Error> {
     let (files, mut all, mut places) = (folder.surveyed()?, Vec::<Named>::new(), Numbered::default());
     for (input, survey) in &files {
-        for (name, series) in &survey.series {
+        // A sensor of a long table need not fill every column.
+        let is_there = |(_, series): &&Named| {
+            series.numbers + series.texts > 0 || input.roles.entity.is_empty() || input.roles.value.is_some()
+        };
+        for (name, series) in survey.series.iter().filter(is_there) {
             let clashes = files.iter().any(|(other, its)| {
                 let is_beside =
                     other.path != input.path && other.house == input.house && its.extent.overlaps(survey.extent);
@@ -175,7 +179,9 @@ fn gather(folder: &mut Folder) -> Result<Vec<Named>, Error> {
 fn revised(folder: &mut Folder) -> Result<Option<Layout>, Error> {
     let (layout, all) = (folder.layout.clone(), gather(folder)?);
     let (houses, Roles { house, entity, .. }) = (folder.houses()?.len(), &folder.inputs[0].roles);
-    if let Some((name, _)) = all.iter().find(|(_, series)| series.is_grouping()).filter(|_| entity.is_empty()) {
+    // A word that never changes within a house is only another name for that house.
+    let is_grouping = |(_, series): &&Named| series.is_grouping() && (house.is_empty() || series.switches > 0);
+    if let Some((name, _)) = all.iter().find(is_grouping).filter(|_| entity.is_empty()) {
         let column = Some(vec![name.clone()].into());
         return Ok(match (&layout.house, &layout.entity) {
             (None, _) if house.is_empty() && all.len() > 2 => Some(Layout { house: column, ..layout }),
@@ -202,6 +208,8 @@ fn labels<'a>(all: &'a [Named], wished: &[String]) -> Result<Vec<&'a Named>, Str
     if wished.is_empty() {
         let rank = |(name, series): &Named| {
             let words = LABELS.iter().position(|words| mentions(name, words)).filter(|_| !mentions(name, UPKEEP));
+            // Home Assistant calls the same kind of sensor by either name.
+            let words = words.map(|rank| if rank == 2 && name.starts_with("binary_sensor.") { 0 } else { rank });
             let is_setting = mentions(
                 name,
                 "timeout sensitivity delay duration distance illumin* lux temp* automation switch light",
@@ -297,10 +305,7 @@ impl Proposal {
         self.notes.extend(
             roles.entity.first().map(|_| format!("Each row is of the sensor named in {}.", listed(&roles.entity))),
         );
-        if !folder.passed_over.is_empty() {
-            let names = folder.passed_over.iter().filter_map(|path| path.file_name()?.to_str());
-            self.notes.push(format!("Not read, as no table with a time column: {}.", listed(names)));
-        }
+        self.notes.extend(folder.unread());
         Ok(())
     }
 
@@ -356,16 +361,22 @@ impl Proposal {
         }
         let reasons = left_out.iter().map(|(reason, names)| format!("Left out as {reason}: {}.", listed(names)));
         let count: usize = lists.values().flatten().map(|(_, series)| series.words.len().max(1)).sum();
-        if count == 0 || count > MAX_FIELDS {
+        if count + labels.len() == 0 || count > MAX_FIELDS {
             let reasons: String = reasons.map(|reason| format!(" {reason}")).collect();
             return Err(format!("it has {count} readings besides any label, and needs 1 to 1,000.{reasons}"));
         }
 
-        let used: Vec<_> = lists.values().flatten().chain(&labels).map(|(_, series)| series).collect();
+        // A handful of values shows no rate.
+        let mut used: Vec<_> = lists.values().flatten().chain(&labels).copied().collect();
+        let most = used.iter().map(|(_, series)| series.gaps.iter().sum::<u64>()).max().unwrap_or(0);
+        let has_rate = |(_, series): &&Named| series.gaps.iter().sum::<u64>() >= most.min(4);
+        used.retain(has_rate);
+        let used: Vec<_> = used.into_iter().map(|(_, series)| series).collect();
         let is_logged = folder.inputs.iter().any(|input| input.roles.is_logged);
         self.step = if is_logged { step_of(&[], self.length) } else { step_of(&used, self.length) };
         // An amount belongs to its whole interval, which a shorter step would leave empty.
-        let intervals = lists.get("amounts").into_iter().flatten().filter_map(|(_, series)| series.gap(0.8));
+        let intervals = lists.get("amounts").into_iter().flatten().copied().filter(has_rate);
+        let intervals = intervals.filter_map(|(_, series)| series.gap(0.5));
         self.step = intervals.filter(|_| !is_logged && labels.is_empty()).fold(self.step, Span::max);
         let hold = hold_of(&used, self.step, is_logged);
         self.notes.push(match hold.as_str() {
@@ -400,6 +411,8 @@ impl Proposal {
             self.notes.push(format!("The label is {how}{}.", listed(&names)));
             self.set("label", crate::Names::from(names));
         }
+        self.notes
+            .extend((count == 0).then(|| "There are no other readings, so only daily routines can be learnt.".into()));
         self.notes.extend(reasons);
         Ok(())
     }

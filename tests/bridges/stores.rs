@@ -7,7 +7,7 @@ use std::process::{ChildStdout, Command, Stdio};
 use serde_json::{Value as Json, json};
 
 use super::conformance::{Destination, Origin, Promise, Server, WRONG_PASSWORD, check_sink, check_source};
-use crate::support::{Desk, Started, free_port, signal, wait_until};
+use crate::support::{Desk, Started, free_port, mosquitto, signal, wait_until};
 
 /// Azure wants it in Base64.
 const KEY: &str = "c2VzYW1lLTEtc2VzYW1l";
@@ -75,6 +75,16 @@ impl Store {
         let wrong = if self.flavour == Flavour::S3 { WRONG_PASSWORD } else { "d3Jvbmcta2V5" };
         (self.flavour != Flavour::Folder).then(|| stage.replace(KEY, wrong))
     }
+}
+
+/// Debian has none, so outside CI its tests may be skipped.
+fn has_seaweedfs() -> bool {
+    let is_there = Command::new("weed").arg("version").output().is_ok();
+    if !is_there {
+        assert!(std::env::var_os("CI").is_none(), "SeaweedFS is missing");
+        writeln!(std::io::stderr(), "skipped a test of S3: install micromamba, or SeaweedFS itself").unwrap();
+    }
+    is_there
 }
 
 fn answer(port: u16, path: &str) -> String {
@@ -198,10 +208,11 @@ fn check_partitions(store: &mut Store) {
     assert_eq!(back, (71..144).map(timed).collect::<Vec<_>>());
 }
 
-fn check(flavour: Flavour, format: &'static str) {
+fn check(flavour: Flavour, format: &'static str) -> Store {
     let mut store = Store::start(flavour, format);
     check_sink(&mut store);
     check_partitions(&mut store);
+    store
 }
 
 #[test]
@@ -218,12 +229,28 @@ fn a_folder_conforms_as_a_source() {
 #[test]
 #[cfg_attr(not(feature = "cloud"), ignore = "needs the feature `cloud`")]
 fn s3_conforms_as_a_sink() {
-    check(Flavour::S3, "parquet");
+    if !has_seaweedfs() {
+        return;
+    }
+    let mut store = check(Flavour::S3, "parquet");
+
+    let (desk, port) = (Desk::with(include_str!("../../pipelines/mqtt-to-s3.toml")), free_port());
+    let _broker = mosquitto(&desk, port, "allow_anonymous true");
+    let s3 = format!("--set S3_URL=http://127.0.0.1:{} --set S3_KEY_ID=iot --set S3_SECRET={KEY}", store.ports[0]);
+    let _run = desk.start("out", &format!("--set MQTT_URL=mqtt://127.0.0.1:{port} --set archive.every=1s {s3}"));
+    wait_until("it listens", || desk.read("out.log").contains("Listening to"));
+    let mut publish = Command::new("mosquitto_pub");
+    publish.args(["-h", "127.0.0.1", "-p", &port.to_string(), "-t", "telemetry/a", "-m", r#"{"example": 1}"#]);
+    assert!(publish.status().unwrap().success());
+    wait_until("the example has stored it", || store.received().iter().any(|row| row["example"] == 1));
 }
 
 #[test]
 #[cfg_attr(not(feature = "cloud"), ignore = "needs the feature `cloud`")]
 fn s3_conforms_as_a_source() {
+    if !has_seaweedfs() {
+        return;
+    }
     check_source(&mut Store::start(Flavour::S3, ""));
 }
 

@@ -30,7 +30,7 @@ def fluvius():
     wall = pd.to_datetime(table["Van datum"] + " " + table["Van tijdstip"], dayfirst=True)
     is_first = ~table.duplicated(["Van datum", "Van tijdstip", "Register"])
     table["time"] = wall.dt.tz_localize("Europe/Brussels", ambiguous=is_first.to_numpy()).dt.tz_convert("UTC")
-    return table.pivot(index="time", columns="Register", values="Volume")
+    return table.assign(name=table["Meter"] + table["Register"]).pivot(index="time", columns="name", values="Volume")
 
 
 def telemetry():
@@ -40,7 +40,8 @@ def telemetry():
     return steps.mean().assign(**steps[["data.light", "data.motion"]].max())
 
 
-def senml(house, step):
+def senml(house, step, held=0):
+    """A house's last values stand for `held` further steps."""
     times, rows = [], []
     for line in path.read_text().splitlines():
         time, message = line.split(",", 1)
@@ -48,7 +49,10 @@ def senml(house, step):
         rows.append({item["n"]: item.get("v", item.get("sv")) for item in json.loads(message)["e"]})
     table, times = pd.DataFrame(rows), pd.to_datetime(pd.Series(times), unit="ms", utc=True)
     numbers = table.apply(pd.to_numeric, errors="coerce").dropna(axis=1, thresh=len(table) // 2)
-    return by_step(numbers, times, step, table[house]).mean()
+    steps = by_step(numbers.loc[times.sort_values(kind="stable").index], times, step, table[house])
+    if not held:
+        return steps.mean()
+    return steps.mean().combine_first(steps.last().unstack().asfreq(step).ffill(limit=held).stack())
 
 
 def occupancy():
@@ -65,7 +69,7 @@ def room():
 
 def history():
     """A state is on in a minute if it was reported in it, or else if it was the last one before."""
-    table = pd.concat(map(pd.read_csv, path.glob("*.csv")), ignore_index=True)
+    table = pd.concat(map(pd.read_csv, [path] if path.is_file() else path.glob("*.csv")), ignore_index=True)
     table["time"] = pd.to_datetime(table["last_changed"], utc=True).dt.floor("1min")
     minutes, columns = pd.date_range(table["time"].min(), table["time"].max(), freq="1min"), {}
     for entity, log in table.groupby("entity_id"):
@@ -87,12 +91,13 @@ theirs = {
     "chronograf": chronograf,
     "fluvius_semicolon": fluvius,
     "raw_data_large": telemetry,
-    "SYS_sample_data_senml": lambda: senml("source", "1s"),
+    "SYS_sample_data_senml": lambda: senml("source", "30s"),
     "FIT_sample_data_senml": lambda: senml("subjectId", "1s"),
-    "TAXI_sample_data_senml": lambda: senml("taxi_identifier", "1min"),
+    "TAXI_sample_data_senml": lambda: senml("hack_license", "1h", held=4),
     "uci-occupancy": occupancy,
     "uci-room-occupancy": room,
     "home-assistant": history,
+    "hallway_motion_sensor": history,
 }[path.stem]()
 theirs = theirs.dropna(how="all").rename(columns=letters).sort_index()
 ours = ours.set_index(["time", "house"]).sort_index()

@@ -23,10 +23,10 @@ const PAGE_BYTES: usize = batch::USUAL_BYTES / 4;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Cursor {
-    /// The marks of the files that have been read.
+    /// For each file that has been read, a mark of its version and one of its content.
     done: BTreeSet<u64>,
-    /// The mark of one that has been begun, and how many of its items have been read.
-    begun: Option<(u64, usize)>,
+    /// The name and the content's mark of one that has been begun, and how many of its items have been read.
+    begun: Option<(String, u64, usize)>,
 }
 
 /// A record's cells, or a reject.
@@ -77,7 +77,13 @@ impl Reader {
 
     fn read(&mut self, mark: u64, name: &str, send: &impl Fn(Vec<Record>) -> Result<(), Error>) -> Result<(), Error> {
         let Some(table) = self.objects.fetch(name)? else { return Ok(()) };
-        let mut count = self.cursor.begun.filter(|(begun, _)| *begun == mark).map_or(0, |(_, count)| count);
+        // Some writers store the same content twice, as two versions.
+        let content = Seed(table.digest).named(&self.objects.place.url).named(name).0;
+        if self.cursor.done.contains(&content) {
+            self.cursor.done.insert(mark);
+            return Ok(());
+        }
+        let mut count = self.cursor.begun.as_ref().filter(|begun| begun.1 == content).map_or(0, |begun| begun.2);
         let (mut items, mut page, mut bytes) =
             (items(&self.reading, table, name).skip(count).peekable(), Vec::new(), 0);
         while let Some((key, item)) = items.next() {
@@ -88,8 +94,8 @@ impl Reader {
                 page.push(record);
                 continue;
             }
-            self.cursor.begun = (!is_last).then_some((mark, count));
-            self.cursor.done.extend(is_last.then_some(mark));
+            self.cursor.begun = (!is_last).then(|| (name.into(), content, count));
+            self.cursor.done.extend([mark, content].into_iter().filter(|_| is_last));
             (record.values[1], bytes) = (Value::pack(&self.cursor)?, 0);
             send(page.drain(..).chain([record]).collect())?;
         }
@@ -107,11 +113,11 @@ impl Reader {
             }
             let mut tables: Vec<_> = tables.into_iter().map(|table| (self.mark(&table), table.location)).collect();
             // A server that is starting may list too little, so files are forgotten only when room is needed.
-            if self.cursor.done.len() > MAX_FILES {
+            if self.cursor.done.len() > 2 * MAX_FILES {
                 self.cursor.done = &self.cursor.done & &tables.iter().map(|(mark, _)| *mark).collect();
             }
             tables.retain(|(mark, _)| !self.cursor.done.contains(mark));
-            tables.sort_by_key(|(mark, _)| self.cursor.begun.is_none_or(|(begun, _)| begun != *mark));
+            tables.sort_by_key(|(_, name)| self.cursor.begun.as_ref().is_none_or(|begun| begun.0 != name.as_ref()));
             tables.iter().try_for_each(|(mark, name)| self.read(*mark, name.as_ref(), &send))?;
             std::thread::sleep(Duration::from_micros(self.every.0 as u64));
         }

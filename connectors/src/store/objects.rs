@@ -9,6 +9,7 @@ use flow::{Error, Time};
 use futures_util::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
+use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
 use super::{Place, Store, partition};
@@ -27,6 +28,8 @@ pub(super) struct Objects {
 pub(super) struct Fetched {
     name: String,
     copy: NamedTempFile,
+    /// Of its content.
+    pub digest: u64,
 }
 
 impl Objects {
@@ -76,10 +79,13 @@ impl Objects {
             };
             let mut copy =
                 NamedTempFile::with_suffix(format!(".{}", path.extension().unwrap_or_default())).map_err(no_room)?;
+            let mut hash = Sha256::new();
             while let Some(chunk) = chunks.try_next().await.map_err(|cause| place.trouble(cause))? {
                 copy.write_all(&chunk).map_err(no_room)?;
+                hash.update(&chunk);
             }
-            Ok(Some(Fetched { name: name.into(), copy }))
+            let digest = hash.finalize().iter().take(8).fold(0, |digest, byte| digest << 8 | u64::from(*byte));
+            Ok(Some(Fetched { name: name.into(), copy, digest }))
         })
     }
 }

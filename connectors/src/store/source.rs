@@ -34,7 +34,7 @@ pub(super) struct StoreSource {
     /// The fields that later stages need to know, with their types. The others travel along.
     #[serde(default)]
     fields: BTreeMap<String, Type>,
-    /// Whether to go on with each file that appears or is replaced. A record's time is then when it was read.
+    /// Whether to go on with each file that appears or changes. A record's time is then when it was read.
     #[serde(default)]
     follow: bool,
     /// How often to look for such files. `"10s"` by default.

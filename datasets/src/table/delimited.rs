@@ -135,6 +135,8 @@ impl Lines {
         let text = str::from_utf8(&self.text).map_or_else(|_| String::from_utf8_lossy(&self.text), Cow::from);
         let (is_damaged, width) = (matches!(text, Cow::Owned(_)), headings.len());
         let named = headings.iter().rposition(|heading| !heading.is_empty()).map_or(0, |last| last + 1);
+        // Home Assistant fills the further columns only for thermostats and the like.
+        let named = if headings.get(2).is_some_and(|third| third == "last_changed") { 3 } else { named };
         let (mut rest, mut next, mut cells) = (&*text, self.first, Vec::new());
         while !rest.is_empty() {
             let (length, is_sound) = self.dialect.record(rest, &mut cells, |count| count == width);

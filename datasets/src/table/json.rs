@@ -89,13 +89,31 @@ pub(super) fn is_json(start: &str) -> bool {
     ["{\"", "{}", "[{", "[[", "[]"].iter().any(|known| opening.starts_with(known)) || timed(start).is_some()
 }
 
+/// Python writes `NaN` and `Infinity` where JSON has only `null`.
+fn without_nan(text: &str) -> String {
+    let mut is_quoted = false;
+    let mend = |part: &str| {
+        let is_escaped = part.trim_end_matches('"').bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1;
+        match std::mem::replace(&mut is_quoted, is_escaped) {
+            true => part.into(),
+            false => {
+                is_quoted = true;
+                ["NaN", "-Infinity", "Infinity"].iter().fold(part.to_owned(), |part, word| part.replace(word, "null"))
+            }
+        }
+    };
+    text.split_inclusive('"').map(mend).collect()
+}
+
 fn parse(text: &[u8]) -> Result<Json, String> {
     if text.len() > BLOCK_BYTES {
         return Err("it is longer than the limit of 1 MB".into());
     }
     let text = str::from_utf8(text).map_err(|_| "the line is not UTF-8 text")?;
     let (time, message) = timed(text).map_or((None, text), |(time, message)| (Some(time), message));
-    let message: Json = serde_json::from_str(message).map_err(|cause| format!("it is not JSON: {cause}"))?;
+    let read =
+        serde_json::from_str(message).or_else(|cause| serde_json::from_str(&without_nan(message)).or(Err(cause)));
+    let message: Json = read.map_err(|cause| format!("it is not JSON: {cause}"))?;
     let Json::Object(mut entries) = message else { return Err(NO_OBJECT.into()) };
     time.map(|time| entries.shift_insert(0, "time".into(), time.into()));
     Ok(Json::Object(entries))

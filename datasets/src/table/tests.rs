@@ -60,6 +60,7 @@ fn every_shape_of_json_gives_the_same_cells() {
         let rows = read(json).unwrap();
         assert_eq!(rows.iter().map(|row| &row[2..]).collect::<Vec<_>>(), [" t=1 d.x=2", " t=3 d.x=4"], "{json}");
     }
+    assert_eq!(read(r#"[{"t":"NaN\"NaN\\","x":NaN,"y":-Infinity,"z":"NaN"}]"#).unwrap(), [r#"1: t=NaN"NaN\ z=NaN"#]);
     assert!(read("[{\"t\":1},\n{\"t\":").unwrap()[1].starts_with("2! it is not JSON"));
 }
 
