@@ -4,12 +4,18 @@ use crate::Kind;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    #[error("there is no model named `{0}`; choose from lr, svm, knn, tree, forest, mlp and boost")]
+    #[error("there is no model named `{0}`; choose from {known}", known = Kind::known().map(Kind::name).collect::<Vec<_>>().join(", "))]
     UnknownKind(String),
     #[error("`{name}` of model `{kind}` is {value}, but must be {allowed}")]
     Setting { kind: Kind, name: &'static str, value: String, allowed: String },
-    #[error("training needs rows of both classes")]
+    #[error("training needs rows of two classes")]
     OneClass,
+    #[error("training needs at least one row")]
+    NoRows,
+    #[error("there are {0} classes, but must be from 1 to {max}", max = crate::MAX_CLASSES)]
+    Classes(usize),
+    #[error("the label at index {row} is {label}, which its target does not allow")]
+    Label { row: usize, label: f32 },
     #[error("the table has {0} feature columns, but must have from 1 to {max}", max = crate::examples::MAX_FEATURES)]
     Features(usize),
     #[error("the table has {rows} rows, but the {what} are for {found}")]
@@ -18,8 +24,16 @@ pub enum Error {
     Weight { row: usize, weight: f32 },
     #[error("validation needs at least two folds that hold rows")]
     TooFewFolds,
-    #[error("the saved `{0}` model is damaged")]
-    Damaged(Kind),
+    #[error("the saved model is damaged")]
+    Damaged,
+    #[error("a model is already named `{0}`")]
+    Taken(&'static str),
+    #[error("model `{0}` failed: {1}")]
+    Own(Kind, String),
+    #[error("model `{0}` is not built in, and so has no ONNX form")]
+    NoOnnx(Kind),
+    #[error("the model cannot be used: {0}")]
+    Portable(String),
     #[cfg(feature = "linfa")]
     #[error("{0}")]
     Linfa(String),

@@ -2,13 +2,13 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, OwnModel};
 
-/// A family of classifiers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// A family of models.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    /// Logistic regression.
+    /// Logistic regression, or ridge regression for a number.
     Lr,
     /// Support vector machine with a radial basis kernel.
     Svm,
@@ -22,10 +22,18 @@ pub enum Kind {
     Mlp,
     /// Gradient-boosted trees.
     Boost,
+    /// One that the program has registered.
+    Own(&'static OwnModel),
 }
 
 impl Kind {
+    /// The built-in kinds.
     pub const ALL: [Self; 7] = [Self::Lr, Self::Svm, Self::Knn, Self::Tree, Self::Forest, Self::Mlp, Self::Boost];
+
+    /// The built-in kinds, and then those that were [registered](OwnModel::register).
+    pub fn known() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain(OwnModel::registered().into_iter().map(Self::Own))
+    }
 
     /// The name that users write.
     pub fn name(self) -> &'static str {
@@ -37,6 +45,7 @@ impl Kind {
             Self::Forest => "forest",
             Self::Mlp => "mlp",
             Self::Boost => "boost",
+            Self::Own(own) => own.name,
         }
     }
 }
@@ -45,7 +54,7 @@ impl FromStr for Kind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.into_iter().find(|kind| kind.name() == name).ok_or_else(|| Error::UnknownKind(name.to_owned()))
+        Self::known().find(|kind| kind.name() == name).ok_or_else(|| Error::UnknownKind(name.to_owned()))
     }
 }
 

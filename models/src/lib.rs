@@ -1,4 +1,4 @@
-//! Seven binary classifiers with cross-validation, metrics and export to ONNX.
+//! Seven kinds of model for two classes, several or a number, with cross-validation, metrics and export to ONNX.
 //!
 //! The same examples, settings and seed give the same model on any number of threads. Whatever a model learns about
 //! its columns (scales, fill values, bins) comes from its own training rows, so out-of-fold scores are out of sample.
@@ -14,6 +14,7 @@
 //! ```
 
 mod confusion;
+mod dense;
 mod error;
 mod examples;
 mod folds;
@@ -22,13 +23,18 @@ mod knn;
 mod lbfgs;
 #[cfg(feature = "linfa")]
 mod linfa_traits;
+mod link;
+mod loss;
 mod lr;
 mod mlp;
 mod model;
 pub mod onnx;
+mod own;
 mod points;
+mod portable;
 mod sample;
 mod scaler;
+mod scores;
 mod settings;
 mod svm;
 mod training;
@@ -37,10 +43,13 @@ mod vector;
 
 pub use confusion::Confusion;
 pub use error::Error;
-pub use examples::Examples;
+pub use examples::{Examples, MAX_CLASSES, Target};
 pub use folds::Folds;
 pub use kind::Kind;
 pub use model::Model;
+pub use own::{Fallible, OwnModel, Predict};
+pub use portable::Portable;
+pub use scores::{ClassCounts, Residuals, Scorecard};
 pub use settings::{
     BoostSettings, ForestSettings, KnnSettings, LrSettings, MlpSettings, Settings, SvmSettings, TreeSettings,
 };

@@ -28,7 +28,7 @@ impl<D: Data<Elem: Float>, T: AsSingleTargets<Elem = bool>> Fit<ArrayBase<D, Ix2
 /// linfa derives every form of `Predict` from this. A row is positive where its probability exceeds 0.5.
 impl<D: Data<Elem: Float>> PredictInplace<ArrayBase<D, Ix2>, Array1<bool>> for Model {
     fn predict_inplace(&self, x: &ArrayBase<D, Ix2>, classes: &mut Array1<bool>) {
-        *classes = self.probabilities(converted(x).view()).into_iter().map(|probability| probability > 0.5).collect();
+        *classes = self.predict_rows(converted(x).view()).into_iter().map(|probability| probability > 0.5).collect();
     }
 
     fn default_target(&self, x: &ArrayBase<D, Ix2>) -> Array1<bool> {

@@ -1,16 +1,17 @@
-//! Logistic regression with an L2 penalty on every coefficient but the intercept.
+//! Logistic or ridge regression, with an L2 penalty on every coefficient but the intercept.
 
 use fearless_simd::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     LrSettings, lbfgs,
-    model::Classifier,
+    loss::Loss,
+    model::Head,
     onnx::{Graph, Tensor},
     points::{Points, all_finite},
     sample::Sample,
     scaler::Scaler,
-    vector::{Lanes, Logistic, Vector, sigmoid, sign, vectorised},
+    vector::{Lanes, Vector, vectorised},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,38 +24,38 @@ pub(crate) struct Lr {
 impl Lr {
     pub fn fit(settings: &LrSettings, sample: &Sample) -> Self {
         let (scaler, points) = Scaler::fit(sample);
-        let loss = Loss {
+        let objective = Objective {
+            loss: sample.loss(),
             blocks: Lanes::blocks(points.rows(), points.width),
-            signs: Lanes::pack(sample.labels.iter().map(|&label| sign(label))),
+            goals: Lanes::pack(sample.goals()),
             shares: Lanes::pack(sample.weights.iter().map(|weight| weight / sample.size as f32)),
             penalty: 1.0 / (f64::from(settings.c) * sample.size as f64),
         };
         let mut start = vec![0.0; 1 + points.width];
-        start[0] = sample.log_odds();
+        start[0] = sample.prior();
         let best = lbfgs::minimise(
             start,
             settings.iterations,
             settings.tolerance.into(),
-            |parameters| vectorised!(simd => loss.with_gradient(simd, parameters)),
+            |parameters| vectorised!(simd => objective.with_gradient(simd, parameters)),
         );
         Self { scaler, intercept: best[0] as f32, coefficients: best[1..].iter().map(|&value| value as f32).collect() }
     }
 }
 
-impl Classifier for Lr {
+impl Head for Lr {
     fn predict(&self, rows: Points) -> Vec<f32> {
         rows.rows().map(|row| self.predict_one(row, rows.width)).collect()
     }
 
     fn predict_one(&self, row: &[f32], _: usize) -> f32 {
         let terms = self.scaler.scores(row).zip(&self.coefficients).map(|(score, coefficient)| score * coefficient);
-        sigmoid(self.intercept + terms.sum::<f32>())
+        self.intercept + terms.sum::<f32>()
     }
 
     fn export(&self, graph: &mut Graph, rows: &Tensor, _: usize) -> Tensor {
         let scores = self.scaler.export(graph, rows);
-        let log_odds = graph.dense(&scores, &self.coefficients, &[self.intercept]);
-        graph.node("Sigmoid", &[&log_odds])
+        graph.dense(&scores, &self.coefficients, &[self.intercept])
     }
 
     fn is_sound(&self, features: usize) -> bool {
@@ -65,29 +66,30 @@ impl Classifier for Lr {
     }
 }
 
-/// The mean log loss plus the penalty.
-struct Loss {
+/// The mean loss plus the penalty.
+struct Objective {
+    loss: Loss,
     blocks: Vec<Lanes>,
-    signs: Vec<Lanes>,
+    goals: Vec<Lanes>,
     /// Each row's share of the total weight.
     shares: Vec<Lanes>,
     penalty: f64,
 }
 
-impl Loss {
+impl Objective {
     /// `parameters` are the intercept and then the coefficients.
     #[inline(always)]
     fn with_gradient<S: Simd>(&self, simd: S, parameters: &[f64]) -> (f64, Vec<f64>) {
         let coefficients: Vec<f32> = parameters[1..].iter().map(|&value| value as f32).collect();
         let zero = Vector::splat(simd, 0.0);
         let (mut loss, mut intercept_slope, mut slopes) = (0.0, zero, vec![zero; coefficients.len()]);
-        for ((block, signs), shares) in self.blocks.chunks_exact(coefficients.len()).zip(&self.signs).zip(&self.shares)
+        for ((block, goals), shares) in self.blocks.chunks_exact(coefficients.len()).zip(&self.goals).zip(&self.shares)
         {
-            let log_odds = combine(simd, block, &coefficients) + parameters[0] as f32;
-            let (logistic, shares) = (Logistic::new(log_odds, signs.load(simd)), shares.load(simd));
+            let outputs = combine(simd, block, &coefficients) + parameters[0] as f32;
+            let (terms, shares) = (self.loss.at(outputs, goals.load(simd)), shares.load(simd));
             // The last steps gain less than a long sum in f32 would lose.
-            loss += f64::from((logistic.loss * shares).reduce_sum());
-            let errors = logistic.slope * shares;
+            loss += f64::from((terms.loss * shares).reduce_sum());
+            let errors = terms.slope * shares;
             intercept_slope += errors;
             for (slope, column) in slopes.iter_mut().zip(block) {
                 *slope = column.load(simd).mul_add(errors, *slope);

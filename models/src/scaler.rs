@@ -18,6 +18,10 @@ pub(crate) struct Scaler {
 }
 
 impl Scaler {
+    pub fn new(means: Vec<f32>, scales: Vec<f32>) -> Self {
+        Self { means, scales }
+    }
+
     /// The scaler of `sample`, and the sample's standardised rows.
     pub fn fit(sample: &Sample) -> (Self, Points) {
         let points = sample.points();

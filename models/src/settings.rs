@@ -1,11 +1,12 @@
 use std::{fmt::Display, ops::RangeInclusive};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Error, Kind};
+use crate::{Error, Kind, OwnModel};
 
-/// Settings of logistic regression.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Settings of logistic and ridge regression.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LrSettings {
     /// Inverse strength of the L2 penalty: smaller values give smaller coefficients.
@@ -23,7 +24,7 @@ impl Default for LrSettings {
 }
 
 /// Settings of the support vector machine.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SvmSettings {
     /// Cost of a row on the wrong side of the margin: larger values follow the rows more closely.
@@ -32,16 +33,18 @@ pub struct SvmSettings {
     pub gamma: Option<f32>,
     /// Training stops when no pair of rows breaks the optimality conditions by more than this.
     pub tolerance: f32,
+    /// For a number, the error that costs nothing, in standard deviations of the labels.
+    pub epsilon: f32,
 }
 
 impl Default for SvmSettings {
     fn default() -> Self {
-        Self { c: 1.0, gamma: None, tolerance: 0.01 }
+        Self { c: 1.0, gamma: None, tolerance: 0.01, epsilon: 0.1 }
     }
 }
 
 /// Settings of nearest neighbours.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KnnSettings {
     /// Number of rows that vote.
@@ -57,7 +60,7 @@ impl Default for KnnSettings {
 }
 
 /// Settings of the decision tree.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TreeSettings {
     /// Most splits from the root to a leaf. Unset: no limit.
@@ -75,7 +78,7 @@ impl Default for TreeSettings {
 }
 
 /// Settings of the random forest.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ForestSettings {
     /// Number of trees.
@@ -84,7 +87,7 @@ pub struct ForestSettings {
     pub depth: Option<usize>,
     /// Fewest rows in a leaf.
     pub min_leaf: usize,
-    /// Share of the columns tried at each split. Unset: the square root of their number.
+    /// Share of the columns tried at each split. Unset: the square root of their number, or a third for a number.
     pub feature_share: Option<f32>,
     /// Most ranges into which a column's values are grouped.
     pub bins: usize,
@@ -97,7 +100,7 @@ impl Default for ForestSettings {
 }
 
 /// Settings of the neural network.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MlpSettings {
     /// Number of hidden units.
@@ -134,7 +137,7 @@ impl Default for MlpSettings {
 }
 
 /// Settings of gradient-boosted trees.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BoostSettings {
     /// Number of trees.
@@ -193,6 +196,7 @@ pub enum Settings {
     Forest(ForestSettings),
     Mlp(MlpSettings),
     Boost(BoostSettings),
+    Own(&'static OwnModel),
 }
 
 impl Settings {
@@ -206,6 +210,7 @@ impl Settings {
             Kind::Forest => Self::Forest(ForestSettings::default()),
             Kind::Mlp => Self::Mlp(MlpSettings::default()),
             Kind::Boost => Self::Boost(BoostSettings::default()),
+            Kind::Own(own) => Self::Own(own),
         }
     }
 
@@ -219,6 +224,7 @@ impl Settings {
             Kind::Forest => ForestSettings::deserialize(table).map(Self::Forest),
             Kind::Mlp => MlpSettings::deserialize(table).map(Self::Mlp),
             Kind::Boost => BoostSettings::deserialize(table).map(Self::Boost),
+            Kind::Own(_) => Err(de::Error::custom(format!("model `{kind}` has no settings"))),
         }
     }
 
@@ -231,6 +237,7 @@ impl Settings {
             Self::Forest(_) => Kind::Forest,
             Self::Mlp(_) => Kind::Mlp,
             Self::Boost(_) => Kind::Boost,
+            Self::Own(own) => Kind::Own(own),
         }
     }
 
@@ -245,6 +252,7 @@ impl Settings {
             Self::Svm(svm) => {
                 self.within("c", svm.c, SCALE)?;
                 self.within("gamma", svm.gamma, SCALE)?;
+                self.within("epsilon", svm.epsilon, 0.0..=10.0)?;
                 self.within("tolerance", svm.tolerance, 1e-5..=1.0)
             }
             Self::Knn(knn) => {
@@ -276,6 +284,7 @@ impl Settings {
                 self.within("row_share", boost.row_share, SHARE)?;
                 self.check_growth(boost.depth, boost.min_leaf, boost.bins)
             }
+            Self::Own(_) => Ok(()),
         }
     }
 

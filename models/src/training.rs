@@ -4,23 +4,23 @@ use ndarray::Axis;
 use rayon::prelude::*;
 
 use crate::{
-    Error, Examples, Folds, Model, Settings,
+    Error, Examples, Folds, Model, Settings, Target,
     sample::{Sample, Table},
 };
 
 /// Fits a model on all the examples.
 pub fn fit(settings: &Settings, examples: &Examples, seed: u64) -> Result<Model, Error> {
     let table = checked_table(settings, examples)?;
-    Ok(Model::fit(settings, &whole_sample(&table)?, seed))
+    Model::fit(settings, whole_sample(&table)?, seed)
 }
 
-/// For each row, the probability from the model that [`fit`] gives on the other folds.
+/// For each row, the prediction of the model that [`fit`] gives on the other folds.
 ///
-/// Where the other folds hold one class, the probability is 0 or 1; where they have no weight at all, it is 0.5.
+/// Where the other folds hold one class, that class is certain; where they have no weight at all, every class is as likely.
 pub fn cross_validate(settings: &Settings, examples: &Examples, folds: &Folds, seed: u64) -> Result<Vec<f32>, Error> {
     let table = checked_table(settings, examples)?;
     let folds = checked_folds(examples, folds)?;
-    Ok(out_of_fold(settings, examples, &table, folds, seed))
+    out_of_fold(settings, examples, &table, folds, seed)
 }
 
 /// The results of [`fit`] and [`cross_validate`], with the rows merged and sorted once for both.
@@ -33,7 +33,9 @@ pub fn validate_and_fit(
     let table = checked_table(settings, examples)?;
     let sample = whole_sample(&table)?;
     let folds = checked_folds(examples, folds)?;
-    Ok(rayon::join(|| Model::fit(settings, &sample, seed), || out_of_fold(settings, examples, &table, folds, seed)))
+    let (model, predictions) =
+        rayon::join(|| Model::fit(settings, sample, seed), || out_of_fold(settings, examples, &table, folds, seed));
+    Ok((model?, predictions?))
 }
 
 fn checked_table<'a>(settings: &Settings, examples: &'a Examples) -> Result<Table<'a>, Error> {
@@ -49,7 +51,11 @@ fn checked_folds(examples: &Examples, folds: &Folds) -> Result<Vec<Range<usize>>
 
 fn whole_sample<'a>(table: &'a Table) -> Result<Sample<'a>, Error> {
     let sample = table.without(0..0);
-    if sample.has(false) && sample.has(true) { Ok(sample) } else { Err(Error::OneClass) }
+    match sample.target {
+        Target::Number if sample.size == 0 => Err(Error::NoRows),
+        Target::Binary | Target::Classes(_) if !sample.varies() => Err(Error::OneClass),
+        _ => Ok(sample),
+    }
 }
 
 fn out_of_fold(
@@ -58,16 +64,12 @@ fn out_of_fold(
     table: &Table,
     folds: Vec<Range<usize>>,
     seed: u64,
-) -> Vec<f32> {
+) -> Result<Vec<f32>, Error> {
     let predict = |fold: Range<usize>| {
-        let sample = table.without(fold.clone());
-        let held_out = examples.x.slice_axis(Axis(0), fold.into());
-        match (sample.has(false), sample.has(true)) {
-            (true, true) => Model::fit(settings, &sample, seed).probabilities(held_out),
-            (true, false) => vec![0.0; held_out.nrows()],
-            (false, true) => vec![1.0; held_out.nrows()],
-            (false, false) => vec![0.5; held_out.nrows()],
-        }
+        let model = Model::fit(settings, table.without(fold.clone()), seed)?;
+        Ok(model.predict_rows(examples.x.slice_axis(Axis(0), fold.into())))
     };
-    folds.into_par_iter().flat_map_iter(predict).collect()
+    // Gathered first, so that the error is that of the earliest fold on any number of threads.
+    let folds: Vec<Result<_, Error>> = folds.into_par_iter().map(predict).collect();
+    Ok(folds.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
 }

@@ -3,7 +3,7 @@
 //! The width is the same on every CPU, which uses one register for it or several. A function that takes a `Simd`
 //! token must be inlined into [`vectorised!`], because only there may the compiler use the wider instructions.
 
-use std::{array, f32::consts::LOG2_E, ops::Range};
+use std::{array, ops::Range};
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 use serde::{Deserialize, Serialize};
@@ -190,61 +190,6 @@ pub(crate) fn export_decay(graph: &mut Graph, x: &Tensor) -> Tensor {
     graph.node("Mul", &[&power, &scale])
 }
 
-/// What a model that gives log-odds gets wrong, where `signs` is 1 for a positive label and -1 for a negative one.
-pub(crate) struct Logistic<S: Simd> {
-    pub loss: Vector<S>,
-    /// The derivative of the loss by the log-odds.
-    pub slope: Vector<S>,
-    /// Its second derivative.
-    pub curvature: Vector<S>,
-}
-
-impl<S: Simd> Logistic<S> {
-    #[inline(always)]
-    pub fn new(log_odds: Vector<S>, signs: Vector<S>) -> Self {
-        let margin = log_odds * signs;
-        let odds = decay::<FAST, S>(margin.abs() * LOG2_E);
-        let likelier = Vector::splat(odds.simd, 1.0) / (odds + 1.0);
-        let rarer = odds * likelier;
-
-        // ln(1 + odds) = 2 atanh(ratio), whose series converges fast because the ratio is at most a third.
-        let ratio = odds / (odds + 2.0);
-        let mut series = Vector::splat(odds.simd, 2.0 / 13.0);
-        for coefficient in [2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0] {
-            series = series.mul_add(ratio * ratio, coefficient);
-        }
-        Self {
-            loss: series * ratio - margin.min(0.0),
-            slope: -signs * margin.simd_lt(0.0).select(likelier, rarer),
-            curvature: likelier * rarer,
-        }
-    }
-}
-
-pub(crate) fn sign(label: bool) -> f32 {
-    if label { 1.0 } else { -1.0 }
-}
-
 pub(crate) fn sigmoid(log_odds: f32) -> f32 {
     1.0 / (1.0 + (-log_odds).exp())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_logistic_terms_match_the_standard_library() {
-        for log_odds in (-250..250).map(|tenths| tenths as f32 / 10.0) {
-            let found = vectorised!(simd => {
-                let logistic = Logistic::new(Vector::splat(simd, log_odds), Vector::splat(simd, -1.0));
-                [logistic.loss[0], logistic.slope[0], logistic.curvature[0]]
-            });
-            let odds = f64::from(log_odds).exp();
-            let expected = [odds.ln_1p(), odds / (1.0 + odds), odds / (1.0 + odds).powi(2)];
-            for (found, expected) in found.into_iter().zip(expected) {
-                assert!((f64::from(found) / expected - 1.0).abs() < 1e-5, "{found} is not {expected}");
-            }
-        }
-    }
 }

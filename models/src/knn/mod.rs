@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use self::{index::Index, search::Neighbour};
 use crate::{
     KnnSettings,
-    model::Classifier,
+    model::Head,
     onnx::{Graph, Tensor},
-    points::Points,
+    points::{Points, all_finite},
     sample::Sample,
     scaler::{FARTHEST, Scaler},
     settings::NEIGHBOURS,
@@ -31,7 +31,7 @@ pub(crate) struct Knn {
     index: OnceLock<Index>,
 }
 
-/// The examples that lie at one point.
+/// The examples that lie at one point. Each splits its weight in two, in the ratio of its label to one less its label.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Vote {
     rows: u32,
@@ -59,10 +59,10 @@ impl Knn {
             }
             let vote = &mut votes[distinct.len() - 1];
             vote.rows += sample.counts[row];
-            *(if sample.labels[row] { &mut vote.positive } else { &mut vote.negative }) += sample.weights[row];
+            vote.positive += sample.weights[row] * sample.labels[row];
+            vote.negative += sample.weights[row] * (1.0 - sample.labels[row]);
         }
-        let tie_odds =
-            ((-0.5 * sample.log_odds()).exp() as f32).clamp(settings.tie_favour.recip(), settings.tie_favour);
+        let tie_odds = ((-0.5 * sample.prior()).exp() as f32).clamp(settings.tie_favour.recip(), settings.tie_favour);
         Self { scaler, k: settings.k, tie_odds, points: points.select(&distinct), votes, index: OnceLock::new() }
     }
 
@@ -107,7 +107,7 @@ impl Knn {
     }
 }
 
-impl Classifier for Knn {
+impl Head for Knn {
     fn predict(&self, rows: Points) -> Vec<f32> {
         let index = self.index.get_or_init(|| Index::new(&self.points));
         let k = self.k.min(self.votes.len());
@@ -124,14 +124,13 @@ impl Classifier for Knn {
     }
 
     fn is_sound(&self, features: usize) -> bool {
-        let is_weight = |weight| (0.0..=f32::MAX).contains(&weight);
         self.scaler.is_sound(features)
             && NEIGHBOURS.contains(&self.k)
-            && is_weight(self.tie_odds)
+            && (0.0..=f32::MAX).contains(&self.tie_odds)
             && self.points.width == features
             && self.votes.len().checked_mul(features) == Some(self.points.values.len())
             && self.points.values.iter().all(|value| value.abs() <= FARTHEST)
             && !self.votes.is_empty()
-            && self.votes.iter().all(|vote| vote.rows > 0 && is_weight(vote.positive) && is_weight(vote.negative))
+            && self.votes.iter().all(|vote| vote.rows > 0 && all_finite(&[vote.positive, vote.negative]))
     }
 }

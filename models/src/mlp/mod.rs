@@ -1,4 +1,4 @@
-//! A neural network with one hidden layer of rectified units, trained by Adam on the log loss.
+//! A neural network with one hidden layer of rectified units, trained by Adam.
 
 mod network;
 
@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use self::network::{Example, Gradient, Network};
 use crate::{
     MlpSettings, Random,
-    model::Classifier,
+    loss::Loss,
+    model::Head,
     onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
     scaler::Scaler,
-    vector::{Lanes, Vector, sigmoid, sign, vectorised},
+    vector::{Lanes, Vector, sigmoid, vectorised},
 };
 
 /// The last passes, as a share of all, in which the step size falls to nothing. Large steps learn fast but end noisy.
@@ -34,18 +35,18 @@ impl Mlp {
     pub fn fit(settings: &MlpSettings, sample: &Sample, seed: u64) -> Self {
         let (scaler, points) = Scaler::fit(sample);
         let inputs = network::inputs(&points);
-        let class_weights = class_weights(sample, settings.balance);
+        let class_weights = if sample.loss() == Loss::Log { class_weights(sample, settings.balance) } else { [1.0; 2] };
         // Merged rows would make for fewer and noisier steps.
         let mut examples: Vec<Example> = (sample.unmerged().into_iter().map(|row| row as usize))
             .map(|row| Example {
                 inputs: inputs.row(row),
-                sign: sign(sample.labels[row]),
-                weight: sample.example_weight(row) * class_weights[usize::from(sample.labels[row])],
+                goal: sample.goal(row),
+                weight: sample.example_weight(row) * class_weights[usize::from(sample.labels[row] > 0.0)],
             })
             .collect();
         let mut random = Random::seed_from_u64(seed);
         let mut network = Network::new(points.width, settings.hidden, &mut random);
-        let (mut gradient, mut adam) = (Gradient::new(&network), Adam::new(&network));
+        let (mut gradient, mut adam) = (Gradient::new(&network, sample.loss()), Adam::new(&network));
 
         examples.shuffle(&mut random);
         let (mut schedule, mut epoch) = (Schedule::new(settings), 0);
@@ -82,17 +83,16 @@ impl Mlp {
     }
 }
 
-impl Classifier for Mlp {
+impl Head for Mlp {
     fn predict(&self, rows: Points) -> Vec<f32> {
         let features = rows.width;
         let inputs = network::inputs(&self.scaler.apply(rows));
-        self.network.log_odds(&inputs, features).into_iter().map(sigmoid).collect()
+        self.network.outputs(&inputs, features)
     }
 
     fn export(&self, graph: &mut Graph, rows: &Tensor, features: usize) -> Tensor {
         let scores = self.scaler.export(graph, rows);
-        let log_odds = self.network.export(graph, &scores, features);
-        graph.node("Sigmoid", &[&log_odds])
+        self.network.export(graph, &scores, features)
     }
 
     fn is_sound(&self, features: usize) -> bool {

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Random,
+    loss::Loss,
     onnx::{Graph, Tensor},
     points::Points,
-    vector::{LANES, Lanes, Logistic, TILE, Vector, dots, vectorised},
+    vector::{LANES, Lanes, TILE, Vector, dots, vectorised},
 };
 
 /// Rows whose activations are held between the two passes: whole tiles and whole vectors that fit the first cache.
@@ -32,7 +33,7 @@ pub(super) fn inputs(points: &Points) -> Points {
 #[derive(Clone, Copy)]
 pub(super) struct Example<'a> {
     pub inputs: &'a [f32],
-    pub sign: f32,
+    pub goal: f32,
     pub weight: f32,
 }
 
@@ -63,18 +64,18 @@ impl Network {
             && Lanes::all_finite(&self.parameters)
     }
 
-    pub fn log_odds(&self, inputs: &Points, features: usize) -> Vec<f32> {
+    pub fn outputs(&self, inputs: &Points, features: usize) -> Vec<f32> {
         let mut activations = vec![Lanes::default(); self.parameters.len() / (1 + inputs.width)];
-        let mut log_odds = Vec::with_capacity(inputs.len());
+        let mut results = Vec::with_capacity(inputs.len());
         vectorised!(simd => {
             for row in inputs.rows() {
-                log_odds.extend(self.forward(simd, features, [row], &mut activations, 1));
+                results.extend(self.forward(simd, features, [row], &mut activations, 1));
             }
         });
-        log_odds
+        results
     }
 
-    /// As [`log_odds`](Self::log_odds), in an ONNX graph.
+    /// As [`outputs`](Self::outputs), in an ONNX graph.
     pub fn export(&self, graph: &mut Graph, scores: &Tensor, features: usize) -> Tensor {
         let weights = |positions| Lanes::columns(&self.parameters[1..], 1 + input_width(features), positions);
         let sums = graph.dense(scores, &weights(1..features + 1), &weights(features + 1..features + 2));
@@ -82,7 +83,7 @@ impl Network {
         graph.dense(&activations, &weights(0..1), &self.parameters[0].0[..1])
     }
 
-    /// The log-odds of `rows`. Their activations go to `activations`, `stride` apart for each sixteen units.
+    /// The outputs for `rows`. Their activations go to `activations`, `stride` apart for each sixteen units.
     #[inline(always)]
     fn forward<S: Simd, const N: usize>(
         &self,
@@ -102,11 +103,11 @@ impl Network {
                 outputs[row] = activation.mul_add(units[0].load(simd), outputs[row]);
             }
         }
-        let mut log_odds = [self.parameters[0].0[0]; N];
+        let mut results = [self.parameters[0].0[0]; N];
         for row in 0..N {
-            log_odds[row] += outputs[row].reduce_sum();
+            results[row] += outputs[row].reduce_sum();
         }
-        log_odds
+        results
     }
 }
 
@@ -114,11 +115,12 @@ impl Network {
 pub(super) struct Gradient {
     pub slopes: Vec<Lanes>,
     activations: Vec<Lanes>,
+    loss: Loss,
 }
 
 impl Gradient {
-    pub fn new(network: &Network) -> Self {
-        Self { slopes: vec![Lanes::default(); network.parameters.len()], activations: Vec::new() }
+    pub fn new(network: &Network, loss: Loss) -> Self {
+        Self { slopes: vec![Lanes::default(); network.parameters.len()], activations: Vec::new(), loss }
     }
 
     /// Finds the slopes for `batch`, and returns its summed loss.
@@ -129,25 +131,25 @@ impl Gradient {
         self.activations.resize(network.parameters.len() / stride * GROUP, Lanes::default());
         let mut loss = Vector::splat(simd, 0.0);
         for group in batch.chunks(GROUP) {
-            let (mut rows, mut signs, mut weights) = ([group[0].inputs; GROUP], [0.0; GROUP], [0.0; GROUP]);
+            let (mut rows, mut goals, mut weights) = ([group[0].inputs; GROUP], [0.0; GROUP], [0.0; GROUP]);
             for (row, example) in group.iter().enumerate() {
-                (rows[row], signs[row], weights[row]) = (example.inputs, example.sign, example.weight);
+                (rows[row], goals[row], weights[row]) = (example.inputs, example.goal, example.weight);
             }
-            let mut log_odds = [0.0; GROUP];
+            let mut results = [0.0; GROUP];
             for (tile, &rows) in rows.as_chunks::<TILE>().0.iter().enumerate().take(group.len().div_ceil(TILE)) {
                 let outputs = network.forward(simd, features, rows, &mut self.activations[tile * TILE..], GROUP);
-                log_odds[tile * TILE..][..TILE].copy_from_slice(&outputs);
+                results[tile * TILE..][..TILE].copy_from_slice(&outputs);
             }
 
             let mut errors = [0.0; GROUP];
             for first in (0..GROUP).step_by(LANES) {
                 let lanes = first..first + LANES;
                 let weights = Vector::from_slice(simd, &weights[lanes.clone()]);
-                let signs = Vector::from_slice(simd, &signs[lanes.clone()]);
-                let logistic = Logistic::new(Vector::from_slice(simd, &log_odds[lanes.clone()]), signs);
-                loss = logistic.loss.mul_add(weights, loss);
-                (logistic.slope * weights).store_slice(&mut errors[lanes]);
-                self.slopes[0].0[0] += (logistic.slope * weights).reduce_sum();
+                let goals = Vector::from_slice(simd, &goals[lanes.clone()]);
+                let terms = self.loss.at(Vector::from_slice(simd, &results[lanes.clone()]), goals);
+                loss = terms.loss.mul_add(weights, loss);
+                (terms.slope * weights).store_slice(&mut errors[lanes]);
+                self.slopes[0].0[0] += (terms.slope * weights).reduce_sum();
             }
 
             let blocks = self.slopes[1..].chunks_exact_mut(stride).zip(network.parameters[1..].chunks_exact(stride));
@@ -206,9 +208,9 @@ mod tests {
         let values = (0..FEATURES * (GROUP + 5)).map(|_| random.random_range(-1.0..1.0)).collect();
         let inputs = inputs(&Points { width: FEATURES, values });
         let batch: Vec<_> =
-            inputs.rows().map(|inputs| Example { inputs, sign: inputs[0].signum(), weight: 1.0 + inputs[1] }).collect();
+            inputs.rows().map(|inputs| Example { inputs, goal: inputs[0].signum(), weight: 1.0 + inputs[1] }).collect();
         let network = Network::new(FEATURES, 2 * LANES, &mut random);
-        let mut gradient = Gradient::new(&network);
+        let mut gradient = Gradient::new(&network, Loss::Log);
         vectorised!(simd => gradient.measure(simd, &network, FEATURES, &batch));
 
         let (mut error, mut size) = (0.0, 0.0);
@@ -216,8 +218,8 @@ mod tests {
             let [lower, higher] = [-NUDGE, NUDGE].map(|nudge| {
                 let mut nudged = network.clone();
                 nudged.parameters[vector].0[lane] += nudge;
-                let rows = nudged.log_odds(&inputs, FEATURES).into_iter().zip(&batch);
-                rows.map(|(log_odds, row)| f64::from(row.weight) * f64::from(-row.sign * log_odds).exp().ln_1p()).sum()
+                let rows = nudged.outputs(&inputs, FEATURES).into_iter().zip(&batch);
+                rows.map(|(results, row)| f64::from(row.weight) * f64::from(-row.goal * results).exp().ln_1p()).sum()
             });
             let slope = f64::from(gradient.slopes[vector].0[lane]);
             let (lower, higher): (f64, f64) = (lower, higher);

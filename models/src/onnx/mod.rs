@@ -1,4 +1,4 @@
-//! Writes models, and arithmetic on their probabilities, as an ONNX file.
+//! Writes models, and arithmetic on their predictions, as an ONNX file.
 //!
 //! ```
 //! use mlflow_iot_models::{Examples, Kind, Settings, fit, onnx::Graph};
@@ -6,10 +6,10 @@
 //! let examples = Examples::new(ndarray::array![[410.0], [430.0], [880.0]], vec![false, false, true]);
 //! let mut graph = Graph::new();
 //! let co2 = graph.input("co2", 1);
-//! let lr = graph.model(&fit(&Settings::new(Kind::Lr), &examples, 42)?, &co2);
-//! let tree = graph.model(&fit(&Settings::new(Kind::Tree), &examples, 42)?, &co2);
+//! let lr = graph.model(&fit(&Settings::new(Kind::Lr), &examples, 42)?, &co2)?;
+//! let tree = graph.model(&fit(&Settings::new(Kind::Tree), &examples, 42)?, &co2)?;
 //! let mean = graph.node("Mean", &[&lr, &tree]);
-//! graph.output("probability", &mean);
+//! graph.output("probability", &mean, 1);
 //! let file: Vec<u8> = graph.finish();
 //! # Ok::<(), mlflow_iot_models::Error>(())
 //! ```
@@ -20,7 +20,7 @@ use std::{collections::BTreeMap, mem};
 
 pub(crate) use self::proto::Attribute;
 use self::proto::{FLOAT, INT64, Message, TREE_OPERATORS};
-use crate::Model;
+use crate::{Error, Model};
 
 /// A value in the [`Graph`] that made it.
 #[derive(Clone, Debug)]
@@ -88,23 +88,22 @@ impl Graph {
         self.gather(table, &indices)
     }
 
-    /// What [`Model::probability`] gives for each row of `features`, with the shape `[N, 1]`.
+    /// What [`Model::predict_row`] gives for each row of `features`, as a row.
     ///
     /// The rows must have exactly the model's number of columns.
-    pub fn model(&mut self, model: &Model, features: &Tensor) -> Tensor {
+    pub fn model(&mut self, model: &Model, features: &Tensor) -> Result<Tensor, Error> {
         // Makes the runtime refuse rows of another width, which it might otherwise broadcast.
         let features = self.reshape(features, &[0, model.features() as i64]);
         let (sizes, limit) = (self.node("Abs", &[&features]), self.scalar(f32::MAX));
         let (is_known, missing) = (self.node("Less", &[&sizes, &limit]), self.scalar(f32::NAN));
         let rows = self.node("Where", &[&is_known, &features, &missing]);
-        let probabilities = model.export(self, &rows);
-        self.clip_or(&probabilities, 0.0, 1.0, 0.5)
+        model.export(self, &rows)
     }
 
-    /// Declares an output of floats with the shape `[N, 1]`. The result of a comparison becomes 0 or 1.
-    pub fn output(&mut self, name: &str, values: &Tensor) {
+    /// Declares an output of floats with the shape `[N, columns]`. The result of a comparison becomes 0 or 1.
+    pub fn output(&mut self, name: &str, values: &Tensor, columns: usize) {
         self.nodes.push(proto::node("Cast", &[&values.0], &[name], vec![("to", Attribute::Int(FLOAT))]));
-        self.outputs.push(proto::port(name, &[None, Some(1)]));
+        self.outputs.push(proto::port(name, &[None, Some(columns)]));
     }
 
     /// Sets one of the file's metadata properties, replacing any earlier value.

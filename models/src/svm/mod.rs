@@ -12,12 +12,13 @@ use serde::{Deserialize, Serialize};
 use self::{kernel::Expansion, solver::Dual};
 use crate::{
     SvmSettings,
-    model::Classifier,
+    loss::Loss,
+    model::Head,
     onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
     scaler::Scaler,
-    vector::{Lanes, Logistic, PORTABLE, Vector, sigmoid, sign, vectorised},
+    vector::{Lanes, PORTABLE, Vector, sigmoid, vectorised},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,7 +28,7 @@ pub(crate) struct Svm {
     stretch: f32,
     support: Expansion,
     bias: f32,
-    /// Log-odds per unit of the decision function.
+    /// Log-odds per unit of the decision function, or 1 for a number.
     steepness: f32,
 }
 
@@ -37,19 +38,26 @@ impl Svm {
         let gamma = settings.gamma.unwrap_or(1.0 / scaler.varying_columns().max(1) as f32);
         let stretch = (gamma * LOG2_E).sqrt();
         let points = stretched(points, stretch);
-        let limits =
-            sample.labels.iter().zip(&sample.weights).map(|(&label, weight)| sign(label) * settings.c * weight);
-        let dual = Dual::solve(&points, limits, settings.tolerance);
+        let rows = || sample.goals().zip(&sample.weights).map(|(goal, weight)| (settings.c * weight, goal));
+        if sample.loss() == Loss::Squared {
+            // Each row comes twice: one copy pulls up towards the foot of its tube, and one down towards the top.
+            let twice = points.select(&(0..2 * points.len() as u32).map(|copy| copy / 2).collect::<Vec<_>>());
+            let copies =
+                |(limit, goal): (f32, f32)| [(limit, goal - settings.epsilon), (-limit, goal + settings.epsilon)];
+            let dual = Dual::solve(&twice, rows().flat_map(copies), settings.tolerance);
+            return Self { scaler, stretch, support: dual.support(), bias: dual.bias(), steepness: 1.0 };
+        }
+        let dual = Dual::solve(&points, rows().map(|(limit, goal)| (goal * limit, goal)), settings.tolerance);
         let bias = dual.bias();
         Self { scaler, stretch, support: dual.support(), bias, steepness: steepness(sample, &dual, bias) }
     }
 }
 
-impl Classifier for Svm {
+impl Head for Svm {
     fn predict(&self, rows: Points) -> Vec<f32> {
         let rows = stretched(self.scaler.apply(rows), self.stretch);
         let sums = self.support.at::<PORTABLE>(&rows.rows().collect::<Vec<_>>());
-        sums.into_iter().map(|sum| sigmoid(self.steepness * (sum + self.bias))).collect()
+        sums.into_iter().map(|sum| self.steepness * (sum + self.bias)).collect()
     }
 
     fn export(&self, graph: &mut Graph, rows: &Tensor, features: usize) -> Tensor {
@@ -57,8 +65,7 @@ impl Classifier for Svm {
         let rows = graph.apply("Mul", &scores, self.stretch);
         let sums = self.support.export(graph, &rows, features);
         let margins = graph.apply("Add", &sums, self.bias);
-        let log_odds = graph.apply("Mul", &margins, self.steepness);
-        graph.node("Sigmoid", &[&log_odds])
+        graph.apply("Mul", &margins, self.steepness)
     }
 
     fn is_sound(&self, features: usize) -> bool {
@@ -78,7 +85,7 @@ fn stretched(mut points: Points, stretch: f32) -> Points {
 /// Each example's own pull is taken out of its margin, which estimates its margin had it been left out of training.
 fn steepness(sample: &Sample, dual: &Dual, bias: f32) -> f32 {
     let margins = Lanes::pack(dual.variables.iter().enumerate().map(|(row, variable)| {
-        let label = sign(sample.labels[row]);
+        let label = sample.goal(row);
         label * (label - variable.residual + bias - variable.value / sample.counts[row] as f32)
     }));
     let weights = Lanes::pack(sample.weights.iter().copied());
@@ -100,7 +107,7 @@ fn loss_slope<S: Simd>(simd: S, margins: &[Lanes], weights: &[Lanes], steepness:
     let mut slope = Vector::splat(simd, 0.0);
     for (margins, weights) in margins.iter().zip(weights) {
         let margins = margins.load(simd);
-        slope += Logistic::new(margins * steepness, Vector::splat(simd, 1.0)).slope * margins * weights.load(simd);
+        slope += Loss::Log.at(margins * steepness, Vector::splat(simd, 1.0)).slope * margins * weights.load(simd);
     }
     slope.reduce_sum() + sigmoid(steepness)
 }

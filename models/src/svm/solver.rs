@@ -17,13 +17,13 @@ const JOINING: usize = 96;
 /// Rows that may stay from the round before. Without them, successive rounds undo each other's work.
 const STAYING: usize = 320;
 
-/// One row's multiplier, signed by its label. The values of all rows sum to 0.
+/// One row's multiplier, with the sign of its limit. The values of all rows sum to 0.
 #[derive(Clone, Copy)]
 pub(super) struct Variable {
     pub value: f32,
     pub low: f32,
     pub high: f32,
-    /// The label, as 1 or -1, less the sum of all kernels at this row.
+    /// The goal less the sum of all kernels at this row.
     pub residual: f32,
 }
 
@@ -67,11 +67,15 @@ pub(super) struct Dual<'a> {
 }
 
 impl<'a> Dual<'a> {
-    /// Each row's value may lie between 0 and its limit, whose sign is its label.
-    pub fn solve(points: &'a Points, limits: impl Iterator<Item = f32>, tolerance: f32) -> Self {
-        let variable =
-            |limit: f32| Variable { value: 0.0, low: limit.min(0.0), high: limit.max(0.0), residual: limit.signum() };
-        let variables = limits.map(variable).collect();
+    /// Takes each row's limit and goal. Its value may lie between 0 and the limit.
+    pub fn solve(points: &'a Points, rows: impl Iterator<Item = (f32, f32)>, tolerance: f32) -> Self {
+        let variable = |(limit, goal): (f32, f32)| Variable {
+            value: 0.0,
+            low: limit.min(0.0),
+            high: limit.max(0.0),
+            residual: goal,
+        };
+        let variables = rows.map(variable).collect();
         let mut dual = Self { points, variables, active: (0..points.len()).collect(), parked: Vec::new() };
         let (mut members, mut cache) = (Vec::new(), Cache::default());
         // A huge `c` can ask for more precision than f32 has, and then only this limit ends the search.
@@ -204,7 +208,7 @@ mod tests {
                 (row[0] * row[1] + random.random_range(-noise..noise)).signum() * c * random.random_range(0.5..2.0)
             };
             let limits: Vec<f32> = points.rows().map(limit).collect();
-            let dual = Dual::solve(&points, limits.iter().copied(), 1e-3);
+            let dual = Dual::solve(&points, limits.iter().map(|&limit| (limit, limit.signum())), 1e-3);
 
             let values: Vec<f64> = dual.variables.iter().map(|variable| variable.value.into()).collect();
             assert!(values.iter().sum::<f64>().abs() < 1e-3);

@@ -11,11 +11,12 @@ use super::{
 };
 use crate::{
     BoostSettings, Random,
-    model::Classifier,
+    loss::Loss,
+    model::Head,
     onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
-    vector::{LANES, Lanes, Logistic, sigmoid, sign, vectorised},
+    vector::{LANES, Lanes, vectorised},
 };
 
 /// A leaf with less curvature than this holds only rows of which the model is already sure.
@@ -23,19 +24,24 @@ const LEAST_CURVATURE: f32 = 1e-3;
 /// Newton's step overshoots wildly for a few rows that the model was sure of and got wrong.
 const LONGEST_STEP: f32 = 10.0;
 
-/// Trees that each correct the log-odds of those before them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Trees that each correct the output of those before them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Boost {
-    prior: f32,
-    trees: Vec<Tree>,
+    pub(super) prior: f32,
+    pub(super) trees: Vec<Tree>,
 }
 
 impl Boost {
+    pub fn constant(prior: f32) -> Self {
+        Self { prior, trees: Vec::new() }
+    }
+
     pub fn fit(settings: &BoostSettings, sample: &Sample, seed: u64) -> Self {
         let columns = Column::all(sample, settings.bins);
         let rules = Rules { rows: settings.min_leaf as f32, weight: LEAST_CURVATURE, l2: settings.l2 };
         let mut random = Random::seed_from_u64(seed);
-        let mut model = Self { prior: sample.log_odds() as f32, trees: Vec::new() };
+        let mut model = Self::constant(sample.prior() as f32);
+        let longest = if sample.loss() == Loss::Log { LONGEST_STEP } else { f32::MAX };
         let mut errors = Errors::new(sample, model.prior);
         let varying: Vec<usize> = (0..columns.len()).filter(|&feature| columns[feature].varies()).collect();
         if varying.is_empty() {
@@ -51,9 +57,9 @@ impl Boost {
                 Growth { columns: &columns, sums: &errors.sums, depth: settings.depth, leaves: Some(settings.leaves) };
             model.trees.push(growth.grow(&mut rows, drawn, &mut search, |rows, total| {
                 let step = total[TARGET] / (total[WEIGHT] + settings.l2).max(LEAST_CURVATURE);
-                let value = settings.learning_rate * step.clamp(-LONGEST_STEP, LONGEST_STEP);
+                let value = settings.learning_rate * step.clamp(-longest, longest);
                 for &row in rows.into_iter().flatten() {
-                    errors.log_odds[row as usize / LANES].0[row as usize % LANES] += value;
+                    errors.outputs[row as usize / LANES].0[row as usize % LANES] += value;
                 }
                 value
             }));
@@ -62,19 +68,18 @@ impl Boost {
     }
 }
 
-impl Classifier for Boost {
+impl Head for Boost {
     fn predict(&self, rows: Points) -> Vec<f32> {
-        Slots::new(&rows).sums(&self.trees).into_iter().map(|sum| sigmoid(self.prior + sum)).collect()
+        Slots::new(&rows).sums(&self.trees).into_iter().map(|sum| self.prior + sum).collect()
     }
 
     fn predict_one(&self, row: &[f32], features: usize) -> f32 {
-        sigmoid(self.prior + sum_for_row(&self.trees, row, features))
+        self.prior + sum_for_row(&self.trees, row, features)
     }
 
     fn export(&self, graph: &mut Graph, rows: &Tensor, _: usize) -> Tensor {
         let sums = export_sums(&self.trees, graph, rows);
-        let log_odds = graph.apply("Add", &sums, self.prior);
-        graph.node("Sigmoid", &[&log_odds])
+        graph.apply("Add", &sums, self.prior)
     }
 
     fn is_sound(&self, features: usize) -> bool {
@@ -84,8 +89,9 @@ impl Classifier for Boost {
 
 /// What the trees so far get wrong on each row.
 struct Errors {
-    log_odds: Vec<Lanes>,
-    signs: Vec<Lanes>,
+    loss: Loss,
+    outputs: Vec<Lanes>,
+    goals: Vec<Lanes>,
     weights: Vec<Lanes>,
     sums: Vec<Sums>,
 }
@@ -93,8 +99,9 @@ struct Errors {
 impl Errors {
     fn new(sample: &Sample, prior: f32) -> Self {
         Self {
-            log_odds: Lanes::pack(sample.rows.iter().map(|_| prior)),
-            signs: Lanes::pack(sample.labels.iter().map(|&label| sign(label))),
+            outputs: Lanes::pack(sample.rows.iter().map(|_| prior)),
+            loss: sample.loss(),
+            goals: Lanes::pack(sample.goals()),
             weights: Lanes::pack(sample.weights.iter().copied()),
             sums: sample.counts.iter().map(|&count| [0.0, 0.0, count as f32, 0.0]).collect(),
         }
@@ -103,10 +110,9 @@ impl Errors {
     #[inline(always)]
     fn update<S: Simd>(&mut self, simd: S) {
         for (block, sums) in self.sums.chunks_mut(LANES).enumerate() {
-            let logistic = Logistic::new(self.log_odds[block].load(simd), self.signs[block].load(simd));
+            let terms = self.loss.at(self.outputs[block].load(simd), self.goals[block].load(simd));
             let weights = self.weights[block].load(simd);
-            let (targets, curvatures) =
-                ((-logistic.slope * weights).to_array(), (logistic.curvature * weights).to_array());
+            let (targets, curvatures) = ((-terms.slope * weights).to_array(), (terms.curvature * weights).to_array());
             for ((sums, target), curvature) in sums.iter_mut().zip(targets).zip(curvatures) {
                 (sums[TARGET], sums[WEIGHT]) = (target, curvature);
             }

@@ -1,7 +1,7 @@
 //! Scores the ways to divide a node by one column.
 //!
 //! A side is worth `target² / (weight + l2)`. With weighted labels as targets, the best division is the one with the
-//! lowest Gini impurity. With slopes as targets and curvatures as weights, it is boosting's Newton step.
+//! lowest Gini impurity or squared error. With slopes as targets and curvatures as weights, it is boosting's Newton step.
 
 use fearless_simd::{f32x4, prelude::*};
 

@@ -11,14 +11,14 @@ use super::{
     tree::{Slots, Tree, export_sums, sum_for_row},
 };
 use crate::{
-    ForestSettings, Random, TreeSettings,
-    model::Classifier,
+    ForestSettings, Random, Target, TreeSettings,
+    model::Head,
     onnx::{Graph, Tensor},
     points::Points,
     sample::Sample,
 };
 
-/// Trees whose leaves hold the positive share of their rows' weight. A decision tree is a forest of one.
+/// Trees whose leaves hold the weighted mean of their rows' labels. A decision tree is a forest of one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Forest {
     trees: Vec<Tree>,
@@ -34,7 +34,8 @@ impl Forest {
     pub fn fit(settings: &ForestSettings, sample: &Sample, seed: u64) -> Self {
         let &ForestSettings { trees, depth, min_leaf, feature_share, bins } = settings;
         let features = sample.features();
-        let tries = feature_share.map_or(features.isqrt(), |share| (share * features as f32).round() as usize);
+        let usual = if sample.target == Target::Number { features.div_ceil(3) } else { features.isqrt() };
+        let tries = feature_share.map_or(usual, |share| (share * features as f32).round() as usize);
         let nursery = Nursery::new(sample, &TreeSettings { depth, min_leaf, bins }, tries);
         let examples = sample.unmerged();
         let mut random = Random::seed_from_u64(seed);
@@ -51,7 +52,7 @@ impl Forest {
     }
 }
 
-impl Classifier for Forest {
+impl Head for Forest {
     fn predict(&self, rows: Points) -> Vec<f32> {
         Slots::new(&rows).sums(&self.trees).into_iter().map(|sum| sum / self.trees.len() as f32).collect()
     }
@@ -71,7 +72,9 @@ impl Classifier for Forest {
 }
 
 /// What the trees of a forest share.
-struct Nursery {
+struct Nursery<'a> {
+    /// The labels, if they are numbers.
+    numbers: Option<&'a [f32]>,
     columns: Vec<Column>,
     /// What one example of each row adds to a node.
     examples: Vec<Sums>,
@@ -79,14 +82,16 @@ struct Nursery {
     tries: usize,
 }
 
-impl Nursery {
-    fn new(sample: &Sample, settings: &TreeSettings, tries: usize) -> Self {
-        let example = |(row, &label)| {
-            let (weight, label) = (sample.example_weight(row), f32::from(label));
-            [weight * label, weight, 1.0, label]
+impl<'a> Nursery<'a> {
+    fn new(sample: &'a Sample, settings: &TreeSettings, tries: usize) -> Self {
+        let numbers = (sample.target == Target::Number).then_some(&sample.labels[..]);
+        let example = |(row, &label): (usize, &f32)| {
+            let weight = sample.example_weight(row);
+            // No sum tells whether a node's numbers are equal, so each counts as half positive and none looks pure.
+            [weight * label, weight, 1.0, if numbers.is_some() { 0.5 } else { label }]
         };
         let examples = sample.labels.iter().enumerate().map(example).collect();
-        Self { columns: Column::all(sample, settings.bins), examples, settings: settings.clone(), tries }
+        Self { numbers, columns: Column::all(sample, settings.bins), examples, settings: settings.clone(), tries }
     }
 
     /// A tree on `counts` examples of each row.
@@ -98,7 +103,7 @@ impl Nursery {
             rows[drawn] = row;
             drawn += usize::from(count > 0);
         }
-        let mut search = Sampled::new(&self.columns, &sums, self.settings.min_leaf, self.tries, random);
+        let mut search = Sampled::new(&self.columns, &sums, self.numbers, self.settings.min_leaf, self.tries, random);
         let growth = Growth { columns: &self.columns, sums: &sums, depth: self.settings.depth, leaves: None };
         growth.grow(&mut rows[..drawn], drawn, &mut search, |_, total| total[TARGET] / total[WEIGHT])
     }

@@ -6,9 +6,10 @@ mod cut;
 mod forest;
 mod grow;
 mod histogram;
+mod imported;
 mod inherited;
 mod sampled;
 mod scatter;
 mod tree;
 
-pub(crate) use self::{bins::Ranks, boost::Boost, forest::Forest};
+pub(crate) use self::{bins::Ranks, boost::Boost, forest::Forest, imported::Imported};

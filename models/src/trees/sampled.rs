@@ -25,6 +25,8 @@ const WORD: usize = u64::BITS as usize;
 pub(super) struct Sampled<'a> {
     columns: &'a [Column],
     sums: &'a [Sums],
+    /// The labels, if they are numbers.
+    numbers: Option<&'a [f32]>,
     rules: Rules,
     tries: usize,
     random: Random,
@@ -40,11 +42,19 @@ pub(super) struct Sampled<'a> {
 
 impl<'a> Sampled<'a> {
     /// Each node tries `tries` columns, or more if none of them can split it.
-    pub fn new(columns: &'a [Column], sums: &'a [Sums], min_leaf: usize, tries: usize, random: Random) -> Self {
+    pub fn new(
+        columns: &'a [Column],
+        sums: &'a [Sums],
+        numbers: Option<&'a [f32]>,
+        min_leaf: usize,
+        tries: usize,
+        random: Random,
+    ) -> Self {
         let size = columns.iter().map(Column::size).max().unwrap_or(0) + LANES;
         Self {
             columns,
             sums,
+            numbers,
             rules: Rules { rows: min_leaf as f32, weight: 0.0, l2: 0.0 },
             tries,
             random,
@@ -243,6 +253,9 @@ impl Search for Sampled<'_> {
     }
 
     fn best(&mut self, (): &(), rows: &[u32], total: &Sums) -> Option<Split> {
+        if self.numbers.is_some_and(|all| rows.iter().all(|&row| all[row as usize] == all[rows[0] as usize])) {
+            return None;
+        }
         let split = vectorised!(simd => self.best_of_draw(simd, rows, total))?;
         Some(Split { merit: self.rules.gain(split.merit, total), ..split })
     }

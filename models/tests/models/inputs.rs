@@ -1,10 +1,10 @@
 //! Wrong examples and settings are refused with an error that names the fault.
 
-use mlflow_iot_models::{Error, Examples, Folds, Kind, Settings, cross_validate, fit};
+use mlflow_iot_models::{Error, Examples, Folds, Kind, Settings, Target, cross_validate, fit};
 use ndarray::Array2;
 use serde_json::json;
 
-use crate::table::{SEED, Table, quick, saved, settings};
+use crate::table::{SEED, noisy, quick, saved, settings};
 
 fn refusal(examples: &Examples) -> Error {
     fit(&Settings::new(Kind::Lr), examples, SEED).unwrap_err()
@@ -12,7 +12,7 @@ fn refusal(examples: &Examples) -> Error {
 
 #[test]
 fn examples_of_the_wrong_shape_are_refused() {
-    let table = Table::noisy(10, 2, 1);
+    let table = noisy::<bool>(10, 2, 1);
     let few_labels = Examples::new(table.x.clone(), vec![true; 9]);
     assert_eq!(refusal(&few_labels), Error::Length { what: "labels", rows: 10, found: 9 });
     assert_eq!(refusal(&table.examples().weighted(vec![])), Error::Length { what: "weights", rows: 10, found: 0 });
@@ -22,7 +22,7 @@ fn examples_of_the_wrong_shape_are_refused() {
 
 #[test]
 fn a_weight_that_is_negative_or_not_finite_is_refused() {
-    let mut table = Table::noisy(10, 2, 1);
+    let mut table = noisy::<bool>(10, 2, 1);
     for weight in [-1.0, f32::NAN, f32::INFINITY] {
         table.weights[4] = weight;
         assert!(matches!(refusal(&table.examples()), Error::Weight { row: 4, .. }));
@@ -30,8 +30,19 @@ fn a_weight_that_is_negative_or_not_finite_is_refused() {
 }
 
 #[test]
+fn a_label_that_its_target_does_not_allow_is_refused() {
+    let examples = |target, label| Examples::of(target, Array2::zeros((2, 1)), vec![0.0, label]);
+    for (target, label) in
+        [(Target::Binary, 2.0), (Target::Classes(3), 3.0), (Target::Classes(3), 0.5), (Target::Number, f32::INFINITY)]
+    {
+        assert_eq!(refusal(&examples(target, label)), Error::Label { row: 1, label });
+    }
+    assert_eq!(refusal(&examples(Target::Classes(65), 1.0)), Error::Classes(65));
+}
+
+#[test]
 fn folds_must_be_several_and_cover_the_table() {
-    let examples = Table::noisy(10, 2, 1).examples();
+    let examples = noisy::<bool>(10, 2, 1).examples();
     let refusal = |folds| cross_validate(&Settings::new(Kind::Lr), &examples, &folds, SEED).unwrap_err();
     assert_eq!(refusal(Folds::contiguous(10, 1)), Error::TooFewFolds);
     assert_eq!(refusal(Folds::contiguous(12, 3)), Error::Length { what: "folds", rows: 10, found: 12 });
@@ -39,7 +50,7 @@ fn folds_must_be_several_and_cover_the_table() {
 
 #[test]
 fn every_setting_has_a_range() {
-    let examples = Table::noisy(10, 2, 1).examples();
+    let examples = noisy::<bool>(10, 2, 1).examples();
     for kind in Kind::ALL {
         let defaults = serde_json::to_value(Settings::new(kind)).unwrap();
         for key in defaults[kind.name()].as_object().unwrap().keys() {
@@ -62,7 +73,7 @@ fn unknown_names_are_refused() {
 
 #[test]
 fn another_seed_gives_another_model() {
-    let examples = Table::noisy(100, 4, 1).examples();
+    let examples = noisy::<bool>(100, 4, 1).examples();
     for kind in [Kind::Forest, Kind::Mlp, Kind::Boost] {
         let [one, other] = [1, 2].map(|seed| saved(&fit(&quick(kind), &examples, seed).unwrap()));
         assert!(one != other, "{kind}");

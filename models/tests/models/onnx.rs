@@ -1,19 +1,14 @@
 //! Exported files against ONNX Runtime. `python3` must have onnx, onnxruntime and numpy.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::Path,
-    process::{self, Command},
-    thread,
-};
+use std::collections::BTreeMap;
 
 use mlflow_iot_models::{Kind, Model, Settings, onnx::Graph};
 use ndarray::{Array2, Axis, array, concatenate, s};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::table::{Table, assert_close, quick, settings};
+use crate::python;
+use crate::table::{Label, Table, assert_close, messy, noisy, quick, settings};
 
 const TOLERANCE: f32 = 1e-4;
 
@@ -25,21 +20,8 @@ struct Run {
 }
 
 fn try_run(file: &[u8], x: &Array2<f32>) -> Result<Run, String> {
-    let folder =
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("onnx-{}-{:?}", process::id(), thread::current().id()));
-    fs::create_dir_all(&folder).unwrap();
-    let [model, rows] = ["model.onnx", "rows.f32"].map(|name| folder.join(name));
-    fs::write(&model, file).unwrap();
-    fs::write(&rows, x.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>()).unwrap();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/run_onnx.py");
-    let output = Command::new("python3").arg(script).arg(model).arg(x.ncols().to_string()).arg(rows).output();
-    fs::remove_dir_all(folder).unwrap();
-    let output = output.expect("python3 must be on the PATH");
-    if output.status.success() {
-        Ok(serde_json::from_slice(&output.stdout).unwrap())
-    } else {
-        Err(String::from_utf8_lossy(&output.stderr).into_owned())
-    }
+    let rows: Vec<u32> = x.iter().map(|value| value.to_bits()).collect();
+    python::ask("run_onnx.py", &json!({"file": file, "columns": x.ncols(), "bits": rows}))
 }
 
 fn run(file: &[u8], x: &Array2<f32>) -> Run {
@@ -48,24 +30,26 @@ fn run(file: &[u8], x: &Array2<f32>) -> Run {
 
 /// Runs all the models in one file, since Python is slow to start.
 #[track_caller]
-fn assert_exported(models: &[Model], x: &Array2<f32>) {
+pub fn assert_exported(models: &[Model], x: &Array2<f32>) {
     let mut graph = Graph::new();
     let features = graph.input("features", x.ncols());
-    let name = |position: usize| format!("{}_{position}", models[position].kind());
+    let name = |position: usize| format!("{}_{position}", models[position].kind().map_or("imported", Kind::name));
     for (position, model) in models.iter().enumerate() {
-        let probability = graph.model(model, &features);
-        graph.output(&name(position), &probability);
+        let probability = graph.model(model, &features).unwrap();
+        graph.output(&name(position), &probability, model.target().width());
     }
     let outputs = run(&graph.finish(), x).outputs;
     for (position, model) in models.iter().enumerate() {
         println!("{}", name(position));
-        assert_close(&outputs[&name(position)], &model.probabilities(x.view()), TOLERANCE);
+        let expected = model.predict_rows(x.view());
+        let unit = expected.iter().fold(1.0, |unit: f32, value| unit.max(value.abs()));
+        assert_close(&outputs[&name(position)], &expected, TOLERANCE * unit);
     }
 }
 
 /// Weighted and repeated rows, with every kind of missing value and a constant column.
 fn awkward(rows: usize, seed: u64) -> Table {
-    let mut table = Table::messy(rows, 6, seed);
+    let mut table = messy::<bool>(rows, 6, seed);
     table.x.column_mut(0).mapv_inplace(|value| 600.0 + 200.0 * value);
     table.x.column_mut(4).fill(21.3);
     let missing = [f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN, f32::NAN];
@@ -73,7 +57,7 @@ fn awkward(rows: usize, seed: u64) -> Table {
     table
 }
 
-fn every_kind(table: &Table) -> [Model; 7] {
+fn every_kind(table: &Table<impl Label>) -> [Model; 7] {
     Kind::ALL.map(|kind| table.fit(&quick(kind)))
 }
 
@@ -86,17 +70,24 @@ fn every_kind_gives_its_own_probabilities() {
     let x = concatenate![Axis(0), table.x, unseen.x];
     for kind in Kind::ALL {
         let model = table.fit(&Settings::new(kind));
-        let run = run(&model.to_onnx(), &x);
+        let run = run(&model.to_onnx().unwrap(), &x);
         assert_eq!((&*run.input, &*run.metadata["kind"]), ("features", kind.name()));
-        assert_close(&run.outputs["probability"], &model.probabilities(x.view()), TOLERANCE);
+        assert_close(&run.outputs["probability"], &model.predict_rows(x.view()), TOLERANCE);
     }
+}
+
+#[test]
+fn every_kind_gives_its_own_classes_and_numbers() {
+    let models = [every_kind(&messy::<u8>(400, 6, 1)), every_kind(&messy::<f32>(400, 6, 1))].concat();
+    assert_exported(&models, &messy::<bool>(300, 6, 2).x);
+    assert_eq!(run(&models[7].to_onnx().unwrap(), &Array2::zeros((2, 6))).outputs["value"].len(), 2);
 }
 
 /// On a grid many points are equally far away but for rounding, and on a finer one rows lie on the trees' thresholds.
 #[test]
 fn ties_fall_the_same_way() {
     for (columns, steps) in [(1, 10.0), (3, 3.0), (7, 1.0)] {
-        let (mut table, mut unseen) = (Table::noisy(1500, 7, 1), Table::noisy(1000, 7, 2));
+        let (mut table, mut unseen) = (noisy::<bool>(1500, 7, 1), noisy::<bool>(1000, 7, 2));
         table.x = table.x.slice(s![.., ..columns]).mapv(|value| (steps * value).round());
         unseen.x = unseen.x.slice(s![.., ..columns]).mapv(|value| (2.0 * steps * value).round() / 2.0);
         let mut models = every_kind(&table).to_vec();
@@ -107,14 +98,14 @@ fn ties_fall_the_same_way() {
 
 #[test]
 fn an_svm_whose_large_terms_cancel_is_exported() {
-    let mut table = Table::noisy(3000, 2, 1);
+    let mut table = noisy::<bool>(3000, 2, 1);
     table.x.mapv_inplace(|value| (4.0 * value).round());
-    assert_exported(&[table.fit(&settings(Kind::Svm, json!({"c": 1000})))], &Table::noisy(200, 2, 2).x);
+    assert_exported(&[table.fit(&settings(Kind::Svm, json!({"c": 1000})))], &noisy::<bool>(200, 2, 2).x);
 }
 
 #[test]
 fn models_that_saw_no_column_vary_are_exported() {
-    let mut table = Table::noisy(100, 2, 1);
+    let mut table = noisy::<bool>(100, 2, 1);
     table.x.fill(f32::NAN);
     assert_exported(&every_kind(&table), &array![[1.0, 2.0], [f32::NAN, 0.0]]);
 }
@@ -131,8 +122,8 @@ fn a_batch_may_hold_one_row_or_none() {
 fn rows_of_another_width_are_refused() {
     let mut graph = Graph::new();
     let narrow = graph.input("features", 1);
-    let probability = graph.model(&Table::noisy(50, 3, 1).fit(&quick(Kind::Lr)), &narrow);
-    graph.output("probability", &probability);
+    let probability = graph.model(&noisy::<bool>(50, 3, 1).fit(&quick(Kind::Lr)), &narrow).unwrap();
+    graph.output("probability", &probability, 1);
     let error = try_run(&graph.finish(), &array![[0.5]]).unwrap_err();
     assert!(error.contains("Reshape"), "{error}");
 }
@@ -142,7 +133,7 @@ fn a_lookup_rounds_down_and_stays_in_its_table() {
     let mut graph = Graph::new();
     let indices = graph.input("indices", 1);
     let entries = graph.lookup(&[10.0, 20.0, 30.0], &indices);
-    graph.output("entries", &entries);
+    graph.output("entries", &entries, 1);
     let x = array![[0.0], [1.0], [1.9], [2.0], [3.0], [f32::INFINITY], [-1.0], [f32::NAN]];
     assert_eq!(run(&graph.finish(), &x).outputs["entries"], [10.0, 20.0, 20.0, 30.0, 30.0, 30.0, 10.0, 10.0]);
 }
@@ -163,15 +154,15 @@ fn models_and_a_table_compose_into_a_blend() {
     let indices = graph.node("MatMul", &[&only_last, &ones]);
     let mut sum = graph.lookup(&OFFSETS, &indices);
     for model in &models {
-        let probability = graph.model(model, &features);
+        let probability = graph.model(model, &features).unwrap();
         let probability = graph.clip(&probability, 0.1, 0.9);
         let term = graph.node("Log", &[&probability]);
         sum = graph.node("Add", &[&sum, &term]);
     }
     let (blend, threshold) = (graph.node("Sigmoid", &[&sum]), graph.scalar(0.2));
     let predicted = graph.node("Greater", &[&blend, &threshold]);
-    graph.output("blend", &blend);
-    graph.output("predicted", &predicted);
+    graph.output("blend", &blend, 1);
+    graph.output("predicted", &predicted, 1);
     graph.metadata("house", "replaced");
     graph.metadata("house", "São João");
     let run = run(&graph.finish(), &x);

@@ -4,7 +4,7 @@ use mlflow_iot_models::{Kind, Settings};
 use ndarray::{Array1, Array2, Axis};
 use serde_json::json;
 
-use crate::table::{Table, assert_close, settings};
+use crate::table::{Table, assert_close, noisy, settings};
 
 /// `x` in standard deviations from the means of `training`.
 fn standardised(x: &Array2<f32>, training: &Array2<f32>) -> Array2<f64> {
@@ -15,7 +15,7 @@ fn standardised(x: &Array2<f32>, training: &Array2<f32>) -> Array2<f64> {
 #[test]
 fn knn_votes_as_a_search_of_every_row_does() {
     for (rows, columns, k) in [(1500, 2, 5), (700, 9, 1), (300, 40, 12), (7, 3, 50)] {
-        let (mut table, unseen) = (Table::noisy(rows, columns, 1), Table::noisy(150, columns, 2));
+        let (mut table, unseen) = (noisy::<bool>(rows, columns, 1), noisy::<bool>(150, columns, 2));
         table.labels[..2].copy_from_slice(&[false, true]);
         let points = standardised(&table.x, &table.x);
         let vote = |query: ndarray::ArrayView1<f64>| {
@@ -57,7 +57,7 @@ fn knn_tilts_only_a_tie_towards_the_rarer_class() {
 #[test]
 fn lr_stops_where_the_penalised_loss_is_flat() {
     for c in [0.01, 1.0] {
-        let table = Table::noisy(500, 7, 1);
+        let table = noisy::<bool>(500, 7, 1);
         let model = table.fit(&settings(Kind::Lr, json!({"c": c})));
         let log_odds = |row: &Array1<f32>| {
             let probability = f64::from(model.probability(&row.to_vec()));
@@ -81,7 +81,7 @@ fn lr_stops_where_the_penalised_loss_is_flat() {
 /// Weights average 1, so the repeated table is matched by a `c` that is larger by the ratio of the two sizes.
 #[test]
 fn a_weight_acts_as_that_many_repeats() {
-    let (mut weighted, unseen) = (Table::noisy(300, 3, 1), Table::noisy(100, 3, 2));
+    let (mut weighted, unseen) = (noisy::<bool>(300, 3, 1), noisy::<bool>(100, 3, 2));
     let repeats: Vec<usize> = weighted.labels.iter().map(|&label| if label { 4 } else { 1 }).collect();
     let repeated = weighted.select((0..300).flat_map(|row| std::iter::repeat_n(row, repeats[row])));
     weighted.weights = repeats.iter().map(|&count| count as f32).collect();
@@ -99,7 +99,7 @@ fn a_weight_acts_as_that_many_repeats() {
 
 #[test]
 fn scaled_models_fill_a_missing_value_with_the_mean() {
-    let table = Table::noisy(300, 2, 1);
+    let table = noisy::<bool>(300, 2, 1);
     let mean = table.x.column(0).mean().unwrap();
     for kind in [Kind::Lr, Kind::Svm, Kind::Knn, Kind::Mlp] {
         let model = table.fit(&Settings::new(kind));
@@ -119,10 +119,10 @@ fn mlp_takes_its_balance_off_the_log_odds_of_the_classes() {
 
 #[test]
 fn mlp_does_not_memorise_noise() {
-    let table = Table::noisy(600, 30, 1);
+    let table = noisy::<bool>(600, 30, 1);
     let model = table.fit(&Settings::new(Kind::Mlp));
-    assert!(table.mcc(&model) < 0.95);
-    assert!(Table::noisy(1000, 30, 2).mcc(&model) > 0.45);
+    assert!(table.skill(&model) < 0.95);
+    assert!(noisy::<bool>(1000, 30, 2).skill(&model) > 0.45);
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn every_model_but_lr_learns_a_ring() {
     let ring = |rows, seed| Table::uniform(rows, 2, seed, |row| (0.4..0.85).contains(&row[0].hypot(row[1])));
     let (table, unseen) = (ring(1500, 1), ring(500, 2));
     for kind in Kind::ALL {
-        let mcc = unseen.mcc(&table.fit(&Settings::new(kind)));
+        let mcc = unseen.skill(&table.fit(&Settings::new(kind)));
         assert_eq!(mcc > 0.85, kind != Kind::Lr, "{kind} scores {mcc}");
     }
 }

@@ -1,35 +1,36 @@
 use std::sync::LazyLock;
 
-use mlflow_iot_models::{Confusion, Folds, Kind, Model, fit};
+use mlflow_iot_models::{Confusion, Folds, Kind, Model, Target, fit};
 use ndarray::{Array1, Array2};
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use crate::table::{SEED, Table, quick, saved, settings};
+use crate::table::{Label, SEED, Table, messy, quick, saved, settings};
 
 /// A small model of each kind, so that damage often hits its structure and not only its numbers.
-static MODELS: LazyLock<[Model; 7]> = LazyLock::new(|| {
-    Kind::ALL.map(|kind| {
-        let limits = match kind {
-            Kind::Forest => json!({"trees": 3}),
-            Kind::Boost => json!({"trees": 3, "min_leaf": 2}),
-            Kind::Mlp => json!({"hidden": 4}),
-            _ => json!({}),
-        };
-        Table::messy(20, 3, 1).fit(&settings(kind, limits))
-    })
-});
+fn small<L: Label>(kind: Kind) -> Model {
+    let limits = match kind {
+        Kind::Forest => json!({"trees": 3}),
+        Kind::Boost => json!({"trees": 3, "min_leaf": 2}),
+        Kind::Mlp => json!({"hidden": 4}),
+        _ => json!({}),
+    };
+    messy::<L>(20, 3, 1).fit(&settings(kind, limits))
+}
 
-fn assert_predicts(model: &Model) {
-    let unseen = Table::messy(19, 3, 2);
-    let mut probabilities = unseen.predicted_by(model);
-    probabilities.push(model.probability(&[1e30, f32::NAN]));
-    assert_eq!(probabilities.len(), 20);
-    assert!(probabilities.iter().all(|probability| (0.0..=1.0).contains(probability)), "{probabilities:?}");
+static MODELS: LazyLock<Vec<Model>> =
+    LazyLock::new(|| [&Kind::ALL.map(small::<bool>)[..], &[small::<u8>(Kind::Tree), small::<f32>(Kind::Lr)]].concat());
+
+pub fn assert_predicts(model: &Model) {
+    let mut predictions = messy::<bool>(19, 3, 2).predicted_by(model);
+    predictions.extend(model.predict_row(&[1e30, f32::NAN]));
+    assert_eq!(predictions.len(), 20 * model.target().width());
+    let range = if model.target() == Target::Number { f32::MIN..=f32::MAX } else { 0.0..=1.0 };
+    assert!(predictions.iter().all(|prediction| range.contains(prediction)), "{predictions:?}");
 }
 
 /// Every tree that differs from `value` in one number or by one shortened list.
-fn damaged(value: &Value) -> Vec<Value> {
+pub fn damaged(value: &Value) -> Vec<Value> {
     let with = |change: &dyn Fn(&mut Value)| {
         let mut copy = value.clone();
         change(&mut copy);
@@ -62,7 +63,7 @@ fn a_model_with_any_one_field_damaged_is_refused_or_still_predicts() {
                 Err(error) => refusals += usize::from(error.to_string().contains("is damaged")),
             }
         }
-        assert!(refusals > 0, "{}", model.kind());
+        assert!(refusals > 0, "{:?}", model.kind());
     }
 }
 
@@ -105,6 +106,18 @@ proptest! {
         for kind in Kind::ALL {
             let model = fit(&quick(kind), &table.examples(), SEED).unwrap();
             assert_predicts(&postcard::from_bytes(&saved(&model)).unwrap());
+        }
+    }
+
+    #[test]
+    fn any_numbers_give_a_model_that_loads(rows in vec((awkward_value(), awkward_value(), -30..30), 1..30)) {
+        let table = Table {
+            x: Array2::from(rows.iter().map(|row| [row.0]).collect::<Vec<_>>()),
+            labels: rows.iter().map(|row| if row.1.abs() < f32::MAX { row.1 } else { 0.0 }).collect(),
+            weights: rows.iter().map(|row| 10_f32.powi(row.2)).collect(),
+        };
+        for kind in Kind::ALL {
+            assert_predicts(&postcard::from_bytes(&saved(&table.fit(&quick(kind)))).unwrap());
         }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use mlflow_iot_models::{Kind, Settings};
 use serde_json::json;
 
-use crate::table::{Table, assert_close, quick, settings};
+use crate::table::{Table, assert_close, messy, noisy, quick, settings};
 
 /// Gives each row the target per weight of its side of the best split, trying every cut with missing values both ways.
 fn best_stump(table: &Table, sums: &[[f64; 2]], l2: f64) -> Vec<f64> {
@@ -38,7 +38,7 @@ fn untied(mut table: Table) -> Table {
 #[test]
 fn a_tree_takes_the_split_of_least_gini_impurity() {
     for (seed, rows) in (0..).zip([12, 16, 17, 40, 64, 65, 200, 300]) {
-        for mut table in [Table::noisy(rows, 11, seed), Table::messy(rows, 11, seed)].map(untied) {
+        for mut table in [noisy::<bool>(rows, 11, seed), messy::<bool>(rows, 11, seed)].map(untied) {
             table.labels[..4].copy_from_slice(&[false, true, true, false]);
             let sums = table.labels.iter().zip(&table.weights);
             let sums: Vec<_> =
@@ -51,7 +51,7 @@ fn a_tree_takes_the_split_of_least_gini_impurity() {
 
 #[test]
 fn boosting_takes_newton_steps() {
-    let mut table = untied(Table::messy(150, 9, 1));
+    let mut table = untied(messy::<bool>(150, 9, 1));
     // The two columns that matter then fall in different passes over the rows.
     table.x.invert_axis(ndarray::Axis(1));
     let rows =
@@ -73,9 +73,9 @@ fn boosting_takes_newton_steps() {
 
 #[test]
 fn an_unlimited_tree_recalls_every_training_row() {
-    let mut table = Table::noisy(1000, 6, 1);
+    let mut table = noisy::<bool>(1000, 6, 1);
     table.x.iter_mut().step_by(5).for_each(|value| *value = f32::NAN);
-    assert_eq!(table.mcc(&table.fit(&Settings::new(Kind::Tree))), 1.0);
+    assert_eq!(table.skill(&table.fit(&Settings::new(Kind::Tree))), 1.0);
 }
 
 #[test]
