@@ -79,8 +79,7 @@ impl Link {
         };
         let Target::Classes(count) = target else { return graph.clip_or(&shares, 0.0, 1.0, 0.5) };
         let shares = graph.clip_or(&shares, LEAST_SHARE, 1.0, 0.5);
-        let totals = graph.dense(&shares, &vec![1.0; count], &[0.0]);
-        graph.node("Div", &[&shares, &totals])
+                graph.normalise(&shares, count)
     }
 }
 
