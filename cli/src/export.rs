@@ -16,7 +16,7 @@ pub struct Arguments {
 pub fn main(Arguments { model, to }: &Arguments) -> Result<(), Failure> {
     let model = load(model)?;
     require_new(to)?;
-    std::fs::write(to, model.to_onnx()).map_err(|cause| runtime::Error::file(to, cause))?;
+    std::fs::write(to, model.to_onnx().map_err(Failure::call)?).map_err(|cause| runtime::Error::file(to, cause))?;
     let data = if model.stream.simulated { ", trained on simulated data," } else { "" };
     print(format_args!("Wrote a model of {} features{data} to {}\n", model.stream.features.len(), to.display()))
 }

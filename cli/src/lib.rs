@@ -24,6 +24,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use flow::plan::Registry;
+pub use models;
 
 use crate::failure::Failure;
 
@@ -53,7 +54,7 @@ enum Command {
     Tap(tap::Arguments),
     /// Remove a pipeline's entities from Home Assistant
     Forget(pipeline::Pipeline),
-    /// Validate classifiers on any table
+    /// Validate models on any table
     Train(train::Arguments),
     /// Apply a saved model to data
     Predict(predict::Arguments),

@@ -69,7 +69,9 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
         .into_iter()
         .chain(model.stream.features.iter().map(String::as_str))
         .filter(|_| arguments.features);
-    let columns = [prediction_columns(), Schema::new(inputs.map(|name| (name, Type::Number))).columns].concat();
+    let columns =
+        [prediction_columns(&model.stream.target), Schema::new(inputs.map(|name| (name, Type::Number))).columns]
+            .concat();
     let mut writer = match &arguments.to {
         Some(path) => require_new(path)
             .and_then(|()| TableWriter::create(path, &columns, &found.credits).map_err(Failure::call))?,
@@ -79,13 +81,18 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
     drain(&plan, registry, &[OutletId { node: plan.nodes.len() - 1, outlet: 0 }], |record| {
         let example =
             Example::read(&record).ok_or_else(|| flow::Error::damaged("the model's pipeline makes no features"))?;
-        let served = model.serve(houses.entry(record.key.clone()).or_default(), record.time, &example);
+        let Some(served) = model.serve(houses.entry(record.key.clone()).or_default(), record.time, &example) else {
+            return Ok(());
+        };
         let label = example.label.filter(|_| model.stream.horizon == Span::ZERO);
         let inputs = [f32::from(example.minute_of_week)].into_iter().chain(example.features.iter().copied());
         let cells = inputs
             .filter(|_| arguments.features)
             .map(|x| if x.is_nan() { Value::Null } else { Value::Number(x.into()) });
-        writer.write(Record { values: prediction_values(served, label).into_iter().chain(cells).collect(), ..record })
+        writer.write(Record {
+            values: prediction_values(&model.stream.target, served, label).into_iter().chain(cells).collect(),
+            ..record
+        })
     })?;
     Ok(writer.finish()?)
 }

@@ -3,9 +3,10 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use datasets::Table;
-use models::{Confusion, Examples, Folds, Kind, Settings, cross_validate};
+use models::{Examples, Folds, Kind, Scorecard, Settings, Target, cross_validate};
 use ndarray::Array2;
 use serde_json::json;
+use stages::TargetKind;
 
 use crate::{Failure, print, tell};
 
@@ -16,8 +17,11 @@ pub struct Arguments {
     /// The column to predict
     #[arg(long, value_name = "COLUMN")]
     label: String,
-    /// One or more of lr, svm, knn, tree, forest, mlp and boost
-    #[arg(long, value_name = "NAME", value_delimiter = ',', default_value = "lr,svm,knn,tree,forest,mlp,boost")]
+    /// presence, classes or number [default: what the label's values suggest]
+    #[arg(long, value_name = "KIND", value_parser = crate::init::word::<TargetKind>)]
+    target: Option<TargetKind>,
+    /// One or more kinds of model
+    #[arg(long, value_name = "NAME", value_delimiter = ',', default_values_t = Kind::known())]
     model: Vec<Kind>,
     /// point or comma, for a file in which no number shows what 1,234 means
     #[arg(long, value_name = "MARK", value_parser = crate::init::word::<datasets::Decimal>)]
@@ -35,15 +39,28 @@ pub struct Arguments {
     json: bool,
 }
 
+/// Each with its heading. The first is the one that counts.
+fn scores(target: Target, Scorecard { binary, classes, numbers }: &Scorecard) -> Vec<(&'static str, f64)> {
+    match target {
+        Target::Binary => {
+            vec![(">MCC", binary.mcc()), (">precision", binary.precision()), (">recall", binary.recall())]
+        }
+        Target::Classes(_) => vec![(">MCC", classes.mcc()), (">accuracy", classes.accuracy())],
+        Target::Number => vec![(">RMSE", numbers.rmse()), (">MAE", numbers.mae())],
+    }
+}
+
 pub fn main(arguments: &Arguments) -> Result<(), Failure> {
-    let Table { features, values, labels, notes } =
-        Table::read(&arguments.table, &arguments.label, arguments.decimal).map_err(Failure::call)?;
+    let Table { features, values, target, labels, notes } =
+        Table::read(&arguments.table, &arguments.label, arguments.target, arguments.decimal).map_err(Failure::call)?;
     notes.iter().for_each(|note| tell(format_args!("note: {note}")));
     if labels.len() < arguments.folds.into() {
         return Err(Failure::call(format!("{} labelled rows cannot fill {} folds", labels.len(), arguments.folds)));
     }
     let folds = Folds::contiguous(labels.len(), arguments.folds.into());
-    let examples = Examples::new(
+    let target = target.learnt();
+    let examples = Examples::of(
+        target,
         Array2::from_shape_vec((labels.len(), features.len()), values).map_err(Failure::run)?,
         labels.clone(),
     );
@@ -53,22 +70,24 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
 
     let mut results = Vec::new();
     for kind in &arguments.model {
-        let (began, mut confusion) = (Instant::now(), Confusion::default());
-        let probabilities =
+        let (began, mut card) = (Instant::now(), Scorecard::default());
+        let predictions =
             cross_validate(&Settings::new(*kind), &examples, &folds, arguments.seed).map_err(Failure::run)?;
-        probabilities.iter().zip(&labels).for_each(|(probability, label)| confusion.add(*probability > 0.5, *label));
-        results.push((
-            kind.to_string(),
-            [confusion.mcc(), confusion.precision(), confusion.recall(), began.elapsed().as_secs_f64()],
-        ));
+        for (prediction, label) in predictions.chunks(target.width()).zip(&labels) {
+            card.add(target, target.label(prediction).into(), (*label).into());
+        }
+        results.push((kind.to_string(), scores(target, &card), began.elapsed().as_secs_f64()));
     }
     if arguments.json {
-        let entry =
-            |(name, [mcc, _, _, seconds]): (String, [f64; 4])| (name, json!({ "seconds": seconds, "mcc": mcc }));
-        return print(format_args!("{}\n", serde_json::Value::Object(results.into_iter().map(entry).collect())));
+        let key = if target == Target::Number { "rmse" } else { "mcc" };
+        let entries =
+            results.into_iter().map(|(name, scores, seconds)| (name, json!({ "seconds": seconds, key: scores[0].1 })));
+        return print(format_args!("{}\n", serde_json::Value::Object(entries.collect())));
     }
-    let row = |(name, figures): (String, [f64; 4])| {
+    let named = scores(target, &Scorecard::default()).into_iter().map(|(heading, _)| heading);
+    let rows = results.into_iter().map(|(name, scores, seconds)| {
+        let figures = scores.into_iter().map(|(_, score)| score).chain([seconds]);
         [name].into_iter().chain(figures.map(|figure| format!("{figure:.3}"))).collect()
-    };
-    print(report::table(&["model", ">MCC", ">precision", ">recall", ">seconds"], results.into_iter().map(row)))
+    });
+    print(report::table(&["model"].into_iter().chain(named).chain([">seconds"]).collect::<Vec<_>>(), rows))
 }

@@ -183,6 +183,7 @@ impl Dataset {
             timezone: self.zone.into(),
             fields: self.fields.iter().map(field).collect(),
             label: Some(field(&("occupancy", label, Flag))),
+            target: stages::Target::Presence,
         }
     }
 }

@@ -94,6 +94,7 @@ fn usual(path: &Path, layout: Layout, shapes: &Shapes) -> Result<(Folder, Shapin
         timezone: "UTC".into(),
         fields: Vec::new(),
         label: None,
+        target: shapes.target.clone(),
     };
     if folder.dataset.is_some() || !shapes.listed().is_empty() {
         let usual = folder.dataset.map_or(plain, Dataset::shaping);

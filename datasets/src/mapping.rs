@@ -129,6 +129,7 @@ impl Field {
                 self.is.all().iter().map(|own| own.to_lowercase()).collect()
             },
             invert: self.invert != name.is_inverted,
+            classes: Vec::new(),
         }
     }
 }
@@ -257,12 +258,28 @@ pub struct Channel {
     is_flag: bool,
     states: Vec<String>,
     invert: bool,
+    /// In small letters. With any, a sample is a place among them.
+    classes: Vec<String>,
 }
 
 impl Channel {
+    pub(crate) fn of_classes(self, classes: Vec<String>) -> Self {
+        Self { classes, ..self }
+    }
+
+    /// `number` is what the text means, if it is one.
+    fn class(&self, text: &str, number: Option<f64>) -> Result<Option<Sample>, String> {
+        let spellings = [text.to_lowercase(), number.map_or(text.to_lowercase(), |number| number.to_string())];
+        match self.classes.iter().position(|class| spellings.contains(class)) {
+            Some(place) => Ok(Some(Sample { value: place as f64, ..self.blank })),
+            None if is_blank(text) => self.word(text),
+            None => Err(format!("`{}` is none of the classes {}", flow::excerpt(text, 40), self.classes.join(", "))),
+        }
+    }
+
     /// Whether a number stands for itself, and is not the name of a state.
     pub(crate) fn takes_numbers(&self) -> bool {
-        self.states.is_empty()
+        self.states.is_empty() && self.classes.is_empty()
     }
 
     #[inline]
@@ -279,6 +296,9 @@ impl Channel {
         number: impl FnOnce(&'a str) -> Option<f64>,
     ) -> Result<Option<Sample>, String> {
         let text = text.trim();
+        if !self.classes.is_empty() {
+            return self.class(text, number(text));
+        }
         // Models compute in single precision.
         match self.states.is_empty().then(|| number(text)).flatten().filter(|number| (*number as f32).is_finite()) {
             Some(number) => Ok(Some(self.number(number))),
@@ -299,11 +319,12 @@ impl Channel {
     }
 
     pub fn json(&self, value: &Json) -> Result<Option<Sample>, String> {
-        match (value, value.as_f64().filter(|number| self.states.is_empty() && (*number as f32).is_finite())) {
+        match (value, value.as_f64().filter(|number| self.takes_numbers() && (*number as f32).is_finite())) {
             (_, Some(number)) => Ok(Some(self.number(number))),
             (Json::String(text), _) => self.text(text, |text| text.parse().ok()),
             (Json::Null, _) => Ok(None),
-            (other, _) => self.word(&other.to_string()),
+            (other, _) if self.classes.is_empty() => self.word(&other.to_string()),
+            (other, _) => self.class(&other.to_string(), other.as_f64()),
         }
     }
 }

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stages::gateway::Steps;
-use stages::{FieldKind, MAX_FIELDS, Stream};
+use stages::{FieldKind, MAX_FIELDS, Stream, Target};
 
 use crate::GATEWAY;
 use crate::mapping::{Channel, Field, Name, Names, slug};
@@ -39,6 +39,8 @@ pub struct Shapes {
     pub timezones: BTreeMap<String, String>,
     /// What is to be predicted. Of several sources, any that is on makes it so.
     pub label: Option<Label>,
+    /// What the label is: `"presence"`, `"number"`, or one of some classes, as in `{ classes = [0, 1, 2] }`.
+    pub target: Target,
     /// Quantities that people can change. A step holds their mean.
     pub readings: Vec<String>,
     /// What is on or off. A step is on if any of its values is.
@@ -63,16 +65,16 @@ pub struct Shaping {
     pub fields: Vec<Field>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub label: Option<Field>,
+    pub target: Target,
 }
 
 impl Label {
     pub fn field(self) -> Field {
-        let named = match self {
+        match self {
             Self::Field(field) => field,
             Self::From(Names::One(name)) if !name.contains('*') => Field::of(&name, FieldKind::Flag),
             Self::From(from) => Field { name: "occupancy".into(), from, ..Field::default() },
-        };
-        Field { kind: FieldKind::Flag, ..named }
+        }
     }
 }
 
@@ -117,12 +119,15 @@ impl Shapes {
     /// What is written, with `usual` for the rest.
     pub fn over(&self, draft: &mut Draft, usual: Shaping) -> Shaping {
         let (hold, label) = (self.hold.unwrap_or(usual.hold), self.label.clone().map(Label::field).or(usual.label));
+        let label = label.map(|label| Field { kind: self.target.kind(label.kind), ..label });
         let is_label = |field: &Field| {
             label.as_ref().is_some_and(|label| field.sources().iter().all(|own| label.takes(&Name::column(own))))
         };
         let others = || usual.fields.into_iter().filter(|field| !is_label(field)).collect();
         let fields: Vec<_> = Some(self.listed()).filter(|listed| !listed.is_empty()).unwrap_or_else(others);
         draft.require(fields.len() <= MAX_FIELDS, "fields", "at most 1,000");
+        let has_class = fields.iter().any(|field| field.kind == FieldKind::Class);
+        draft.require(!has_class, "fields", "of another kind than `class`; text goes into `states`");
         let mut names = BTreeSet::from(["house", "time", "filled"]);
         for field in fields.iter().chain(&label) {
             if !names.insert(&field.name) {
@@ -152,6 +157,7 @@ impl Shapes {
             timezone: self.timezone.clone().unwrap_or(usual.timezone),
             fields,
             label,
+            target: self.target.clone(),
         }
     }
 
@@ -172,7 +178,7 @@ impl Shaping {
     /// The fields that values of this name feed. What feeds the label feeds nothing else.
     pub fn channels(&self, name: &Name) -> Vec<Channel> {
         if let Some(label) = self.label.as_ref().filter(|label| label.takes(name)) {
-            return vec![label.channel(self.fields.len(), name)];
+            return vec![label.channel(self.fields.len(), name).of_classes(self.target.spellings())];
         }
         let taking = self.fields.iter().enumerate().filter(|(_, field)| field.takes(name));
         taking.map(|(at, field)| field.channel(at, name)).collect()
@@ -184,6 +190,8 @@ impl Shaping {
             step: self.step,
             fields: self.fields.iter().map(|field| (field.name.clone(), field.kind)).collect(),
             label: self.label.as_ref().map(|label| label.name.clone()).unwrap_or_default(),
+            label_kind: self.label.as_ref().map_or(FieldKind::Flag, |label| self.target.kind(label.kind)),
+            target: self.target.clone(),
             houses: houses.into_iter().map(|house| (house.as_ref().into(), self.timezone.clone())).collect(),
             zone: self.timezone.clone(),
             simulated: false,

@@ -1,21 +1,26 @@
-//! Any table as numbers and a two-class label, for training.
+//! Any table as numbers and a label, for training.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use flow::{Error, Value};
-use stages::MAX_FIELDS;
+use serde_json::json;
+use stages::{MAX_FIELDS, Target, TargetKind};
 
 use crate::cell::{self, Decimal, is_named};
 use crate::failure;
 use crate::reader::{ColumnType, TableReader};
 use crate::survey::MAX_STATES;
 
+/// A count from 0 with up to this many different values is taken for one of people.
+const HEADS: usize = 10;
+
 pub struct Table {
     pub features: Vec<String>,
     /// TableRow after row, with NaN where a value is missing.
     pub values: Vec<f32>,
-    pub labels: Vec<bool>,
+    pub target: Target,
+    /// As [`Target::label`] gives them.
+    pub labels: Vec<f32>,
     /// What was left out or interpreted, for the user to see.
     pub notes: Vec<String>,
 }
@@ -49,25 +54,60 @@ impl Column {
         self.values.push(number.map_or(f32::NAN, |number| number as f32));
     }
 
-    fn classes(&self, notes: &mut Vec<String>) -> Result<Vec<bool>, String> {
-        let Self { name, values, words, .. } = self;
-        if words.len() > 2 {
-            let shown: Vec<_> = words.iter().take(5).map(|word| flow::excerpt(word, 30)).collect();
-            let count = if words.len() > MAX_STATES { "many".into() } else { words.len().to_string() };
-            return Err(format!("the label `{name}` must have two values, and has {count}: {}", shown.join(", ")));
+    /// Its different values in order: numbers, or places among the words.
+    fn distinct(&self) -> Vec<f32> {
+        let mut distinct: Vec<_> = self.values.iter().map(|value| value + 0.0).collect();
+        distinct.sort_by(f32::total_cmp);
+        distinct.dedup();
+        if !self.words.is_empty() {
+            let word = |place: &f32| self.words.get(*place as usize);
+            distinct
+                .sort_by_key(|place| word(place).map(|word| (cell::flag(word) != Some(false), cell::flag(word), word)));
         }
-        if let Some(first) = words.iter().min_by_key(|word| (cell::flag(word) != Some(false), cell::flag(word), *word))
-        {
-            return Ok(values.iter().map(|place| words[*place as usize] != *first).collect());
-        }
-        let least = values.iter().copied().fold(f32::INFINITY, f32::min);
-        if values.iter().map(|value| value.to_bits()).collect::<BTreeSet<_>>().len() > 2 {
-            if least != 0.0 || values.iter().any(|value| value.fract() != 0.0) {
-                return Err(format!("the label `{name}` must have two values, or be a count from 0"));
+        distinct
+    }
+
+    /// Itself as the label. Without a `wish`, its values show what kind it is.
+    fn labels(&self, wish: Option<TargetKind>, notes: &mut Vec<String>) -> Result<(Target, Vec<f32>), String> {
+        let (Self { name, values, words, .. }, distinct) = (self, self.distinct());
+        let is_whole = words.is_empty() && distinct.iter().all(|value| value.fract() == 0.0);
+        let is_count = is_whole && distinct.first() == Some(&0.0);
+        let usual = match distinct.len() {
+            ..=2 => TargetKind::Presence,
+            ..=HEADS if is_count => TargetKind::Presence,
+            _ if words.is_empty() => TargetKind::Number,
+            _ => TargetKind::Classes,
+        };
+        match wish.unwrap_or(usual) {
+            _ if distinct.len() < 2 => Err(format!("the label `{name}` needs two classes, and has {}", distinct.len())),
+            _ if words.len() > MAX_STATES => Err(format!("the label `{name}` has over {MAX_STATES} different words")),
+            TargetKind::Presence if distinct.len() == 2 || is_count => {
+                let note =
+                    "is read as a count, and anything above 0 as positive; --target classes or number keeps the count";
+                notes.extend((distinct.len() > 2 && wish.is_none()).then(|| format!("`{name}` {note}")));
+                Ok((Target::Presence, values.iter().map(|value| f32::from(*value != distinct[0])).collect()))
             }
-            notes.push(format!("`{name}` is read as a count, and anything above 0 as positive"));
+            TargetKind::Presence => Err(format!("the label `{name}` must have two values, or be a count from 0")),
+            TargetKind::Number if words.is_empty() => Ok((Target::Number, values.clone())),
+            TargetKind::Number => Err(format!("the label `{name}` holds words, and no numbers")),
+            TargetKind::Classes => {
+                let class = |own: &f32| match words.get(*own as usize) {
+                    Some(word) => json!(word),
+                    None => {
+                        if is_whole {
+                            json!(*own as i64)
+                        } else {
+                            json!(own)
+                        }
+                    }
+                };
+                let target = Target::try_from(json!({ "classes": distinct.iter().map(class).collect::<Vec<_>>() }));
+                let target =
+                    target.map_err(|_| format!("the label `{name}` must have up to 64 whole numbers, or words"))?;
+                let place = |value: &f32| distinct.iter().position(|own| own == value).unwrap_or(0) as f32;
+                Ok((target, values.iter().map(place).collect()))
+            }
         }
-        Ok(values.iter().map(|value| *value != least).collect())
     }
 
     /// Itself, or one feature for each of its words.
@@ -89,7 +129,7 @@ impl Column {
     }
 }
 
-fn read(mut rows: TableReader, label: &str) -> Result<Result<Table, String>, Error> {
+fn read(mut rows: TableReader, label: &str, wish: Option<TargetKind>) -> Result<Result<Table, String>, Error> {
     let names: Vec<_> = rows.columns.iter().map(|(name, _)| name.clone()).collect();
     let is_timed: Vec<_> = rows.columns.iter().map(|(_, holds)| *holds == ColumnType::Time).collect();
     let at = match names.iter().position(|name| is_named(name, label)) {
@@ -124,10 +164,15 @@ fn read(mut rows: TableReader, label: &str) -> Result<Result<Table, String>, Err
         }
     }
     let notes = Vec::from_iter((unlabelled > 0).then(|| format!("{unlabelled} rows without a label are left out")));
-    Ok(assemble(columns.into_iter().zip(is_timed).collect(), at, notes))
+    Ok(assemble(columns.into_iter().zip(is_timed).collect(), at, wish, notes))
 }
 
-fn assemble(mut columns: Vec<(Column, bool)>, label: usize, mut notes: Vec<String>) -> Result<Table, String> {
+fn assemble(
+    mut columns: Vec<(Column, bool)>,
+    label: usize,
+    wish: Option<TargetKind>,
+    mut notes: Vec<String>,
+) -> Result<Table, String> {
     let (label, _) = columns.remove(label);
     // Spreadsheets pad a table with empty columns, and pandas numbers its rows in one without a heading.
     columns.retain(|(column, _)| !column.name.is_empty());
@@ -141,10 +186,7 @@ fn assemble(mut columns: Vec<(Column, bool)>, label: usize, mut notes: Vec<Strin
     {
         return Err(fault);
     }
-    let labels = label.classes(&mut notes)?;
-    if !labels.contains(&true) {
-        return Err(format!("the label `{}` needs two classes, and has {}", label.name, labels.len().min(1)));
-    }
+    let (target, labels) = label.labels(wish, &mut notes)?;
     let mut features = Vec::new();
     for (column, is_timed) in columns {
         match column.words.len() {
@@ -162,13 +204,13 @@ fn assemble(mut columns: Vec<(Column, bool)>, label: usize, mut notes: Vec<Strin
         return Err("it has no column of numbers besides the label".into());
     }
     let values = (0..labels.len()).flat_map(|row| features.iter().map(move |(_, values)| values[row])).collect();
-    Ok(Table { features: features.into_iter().map(|(name, _)| name).collect(), values, labels, notes })
+    Ok(Table { features: features.into_iter().map(|(name, _)| name).collect(), values, target, labels, notes })
 }
 
 impl Table {
     /// Every other column of numbers or of a few words gives features.
-    pub fn read(path: &Path, label: &str, decimal: Option<Decimal>) -> Result<Self, Error> {
-        read(TableReader::open(path, None, decimal)?, label)?.map_err(|cause| failure(path, cause))
+    pub fn read(path: &Path, label: &str, target: Option<TargetKind>, decimal: Option<Decimal>) -> Result<Self, Error> {
+        read(TableReader::open(path, None, decimal)?, label, target)?.map_err(|cause| failure(path, cause))
     }
 }
 
@@ -177,7 +219,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<Table, String> {
-        Table::read(crate::file_with(text).path(), "y", None).map_err(|error| error.to_string())
+        Table::read(crate::file_with(text).path(), "y", None, None).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -190,8 +232,27 @@ mod tests {
             "{\"x\":1.5,\"y\":false}\n{\"x\":2,\"y\":true}",
         ] {
             let table = read(text).unwrap();
-            assert_eq!((table.values, table.labels), (vec![1.5, 2.0], vec![false, true]), "{text}");
+            assert_eq!((table.values, table.labels), (vec![1.5, 2.0], vec![0.0, 1.0]), "{text}");
         }
+    }
+
+    #[test]
+    fn the_label_shows_its_kind_unless_one_is_asked_for() {
+        let read = |labels: &str, wish| {
+            let text: String =
+                ["x,y\n".into()].into_iter().chain(labels.split(' ').map(|y| format!("1,{y}\n"))).collect();
+            Table::read(crate::file_with(&text).path(), "y", wish, None)
+                .map(|table| (json!(table.target), table.labels))
+                .ok()
+        };
+        assert_eq!(read("c A b", None), Some((json!({ "classes": ["a", "b", "c"] }), vec![2.0, 0.0, 1.0])));
+        assert_eq!(read("2.5 0 -1", None), Some((json!("number"), vec![2.5, 0.0, -1.0])));
+        assert_eq!(read("5 0 1", None), Some((json!("presence"), vec![1.0, 0.0, 1.0])));
+        assert_eq!(
+            read("5 0 1", Some(TargetKind::Classes)),
+            Some((json!({ "classes": [0, 1, 5] }), vec![2.0, 0.0, 1.0]))
+        );
+        assert_eq!([read("a b", Some(TargetKind::Number)), read("0.5 1 2", Some(TargetKind::Classes))], [None, None]);
     }
 
     #[test]
@@ -208,7 +269,6 @@ mod tests {
             ("x,y\n1,0\n2\n", "on line 3, the line has 1 cells"),
             ("x,z\n1,0\n", "no column `y`, only x, z"),
             ("x,y\n1,1\n2,1\n", "needs two classes, and has 1"),
-            ("x,y\n1,a\n2,b\n3,c\n", "must have two values, and has 3"),
             ("x;y\n1,234;0\n2;1\n", "set `decimal`"),
         ] {
             let error = read(text).map(drop).unwrap_err();

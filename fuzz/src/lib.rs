@@ -72,7 +72,8 @@ fn model(bytes: &[u8]) {
     for (value, minute_of_week) in [(0.0, 0), (f32::NAN, 10_079), (-1e30, 700)] {
         let features = vec![value; model.stream.features.len()].into();
         let example = Example { features, label: None, minute_of_week, measured: true };
-        assert!((0.0..=1.0).contains(&model.serve(&mut Serving::default(), Time(0), &example).probability));
+        let served = model.serve(&mut Serving::default(), Time(0), &example);
+        assert!(served.is_none_or(|served| (0.0..=1.0).contains(&served.probability) && served.predicted.is_finite()));
     }
 }
 

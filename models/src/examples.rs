@@ -3,7 +3,7 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, points::is_known};
+use crate::{Error, Kind, Model, Settings, points::is_known, sample::Table};
 
 /// Bounds the memory that a saved model can ask for when it predicts.
 pub(crate) const MAX_FEATURES: usize = 1_000_000;
@@ -93,12 +93,19 @@ impl Examples {
         &self.weights
     }
 
-    /// The rows that have weight and are not `held_out`.
+    /// The places of the rows that [`without`](Self::without) keeps.
     pub(crate) fn kept(&self, held_out: &Range<usize>) -> impl Iterator<Item = usize> {
         (0..held_out.start).chain(held_out.end..self.weights.len()).filter(|&row| self.weights[row] > 0.0)
     }
 
-    pub(crate) fn without(&self, held_out: &Range<usize>) -> Self {
+    /// If the labels are all the same, so that there is nothing to learn, the model that predicts that label.
+    pub fn constant_model(&self) -> Option<Model> {
+        let is_constant = self.labels.iter().all(|label| *label == self.labels[0]) && self.check().is_ok();
+        is_constant.then(|| Model::fit(&Settings::new(Kind::Lr), Table::new(self).without(0..0), 0).ok())?
+    }
+
+    /// The rows that have weight and are not `held_out`.
+    pub fn without(&self, held_out: &Range<usize>) -> Self {
         let rows: Vec<usize> = self.kept(held_out).collect();
         let [labels, weights] = [&self.labels, &self.weights].map(|all| rows.iter().map(|&row| all[row]).collect());
         Self { target: self.target, x: self.x.select(Axis(0), &rows), labels, weights }

@@ -79,7 +79,7 @@ impl Link {
         };
         let Target::Classes(count) = target else { return graph.clip_or(&shares, 0.0, 1.0, 0.5) };
         let shares = graph.clip_or(&shares, LEAST_SHARE, 1.0, 0.5);
-                graph.normalise(&shares, count)
+        graph.normalise(&shares, count)
     }
 }
 

@@ -105,14 +105,14 @@ pub struct Scorecard {
 
 impl Scorecard {
     /// Takes one row, with the [label](Target::label) that was predicted and the true one.
-    pub fn add(&mut self, target: Target, predicted: f32, label: f32) {
+    pub fn add(&mut self, target: Target, predicted: f64, label: f64) {
         match target {
             Target::Binary => self.binary.add(predicted != 0.0, label != 0.0),
             Target::Classes(count) => {
                 let [predicted, label] = [predicted, label].map(|class| (class as usize).min(count.saturating_sub(1)));
                 self.classes.add(predicted, label, 1.0);
             }
-            Target::Number => self.numbers.add(predicted.into(), label.into(), 1.0),
+            Target::Number => self.numbers.add(predicted, label, 1.0),
         }
     }
 

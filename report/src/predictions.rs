@@ -6,12 +6,12 @@ use datasets::TableWriter;
 use flow::plan::OutletId;
 use flow::{Error, Key, Record, Span, Time};
 use runtime::RunFolder;
-use stages::{Prediction, prediction_values};
+use stages::{Prediction, Target, prediction_values};
 use twox_hash::XxHash3_128;
 
 use crate::baseline::Clock;
 use crate::calendar::Calendar;
-use crate::tally::Tally;
+use crate::tally::{Tally, headline, headline_name};
 
 /// The tallies of the model and of its baselines, on the same rows.
 #[derive(Clone, Default)]
@@ -22,16 +22,18 @@ pub struct Tallies {
 }
 
 impl Tallies {
-    /// Says plainly whether the model beats the clock.
-    pub fn verdict(&self) -> String {
-        let [model, clock] = [&self.model, &self.clock].map(|tally| tally.whole().mcc());
-        let scores = format!("an MCC of {model:.3} against {clock:.3}");
-        match self.model.interval(Some(&self.clock)).filter(|_| self.model.can_judge()) {
-            None => "There are too few scored labels to say whether the model beats the clock baseline.".into(),
-            Some([low, _]) if low > 0.0 => format!("The model beats the clock baseline, with {scores}."),
-            Some([_, high]) if high < 0.0 => format!("The model does not beat the clock baseline: it has {scores}."),
+    /// Says plainly whether the model beats the clock, or the latest label if `is_against_now`.
+    pub fn verdict(&self, target: &Target, is_against_now: bool) -> String {
+        let (name, baseline) = if is_against_now { ("same-as-now", &self.same_as_now) } else { ("clock", &self.clock) };
+        let [own, other] = [&self.model, baseline].map(|tally| headline(&tally.whole()));
+        let scores = format!("an {} of {own:.3} against {other:.3}", headline_name(target.learnt()));
+        let gain = |[low, high]: [f64; 2]| if *target == Target::Number { [-high, -low] } else { [low, high] };
+        match self.model.interval(Some(baseline)).filter(|_| self.model.can_judge()).map(gain) {
+            None => format!("There are too few scored labels to say whether the model beats the {name} baseline."),
+            Some([low, _]) if low > 0.0 => format!("The model beats the {name} baseline, with {scores}."),
+            Some([_, high]) if high < 0.0 => format!("The model does not beat the {name} baseline: it has {scores}."),
             Some(_) => {
-                format!("The model and the clock baseline are level within the noise between days, with {scores}.")
+                format!("The model and the {name} baseline are level within the noise between days, with {scores}.")
             }
         }
     }
@@ -40,8 +42,8 @@ impl Tallies {
 struct Waiting {
     time: Time,
     prediction: Prediction,
-    clock: (f32, bool),
-    present_now: bool,
+    clock: (f32, f64),
+    label_now: f64,
 }
 
 #[derive(Default)]
@@ -52,7 +54,7 @@ pub struct House {
     step: Span,
     digest: XxHash3_128,
     clock: Clock,
-    last_label: bool,
+    last_label: f64,
     /// The rows whose label lies up to a horizon ahead.
     waiting: VecDeque<Waiting>,
 }
@@ -60,6 +62,7 @@ pub struct House {
 #[derive(Default)]
 pub struct Scorer {
     pub step: Span,
+    pub target: Target,
     pub houses: BTreeMap<Key, House>,
     pub writer: Option<TableWriter>,
 }
@@ -68,31 +71,34 @@ impl House {
     /// Settles the rows that were about `now` or earlier. `label` is the one for `now`.
     fn settle(
         &mut self,
+        target: &Target,
         key: &Key,
         now: Time,
-        label: Option<bool>,
+        label: Option<f64>,
         writer: &mut Option<TableWriter>,
     ) -> Result<(), Error> {
-        while let Some(Waiting { time, prediction, clock, present_now }) =
+        let learnt = target.learnt();
+        while let Some(Waiting { time, prediction, clock, label_now }) =
             self.waiting.pop_front_if(|row| row.time + row.prediction.horizon <= now)
         {
             let label = label.filter(|_| time + prediction.horizon == now);
-            label.inspect(|label| self.clock.learn(prediction.minute_of_week, *label));
+            label.inspect(|label| self.clock.learn(learnt, prediction.minute_of_week, *label));
             let answer = prediction.served.as_ref().map(|served| (served.probability, served.predicted));
-            self.calendar.add(time + prediction.horizon, prediction.minute_of_week, answer, label, self.step);
+            self.calendar.add(learnt, time + prediction.horizon, prediction.minute_of_week, answer, label, self.step);
             let Some(served) = prediction.served else { continue };
             self.served_rows += 1;
-            let mut bytes = [served.predicted.into(); 13];
+            let mut bytes = [served.predicted as u8; 13];
             bytes[..8].copy_from_slice(&time.0.to_le_bytes());
-            bytes[8..12].copy_from_slice(&served.probability.to_le_bytes());
+            let figure = if *target == Target::Number { served.predicted as f32 } else { served.probability };
+            bytes[8..12].copy_from_slice(&figure.to_le_bytes());
             self.digest.write(&bytes);
             if let Some(label) = label {
-                self.tallies.model.add(time, (served.probability, served.predicted), label);
-                self.tallies.clock.add(time, clock, label);
-                self.tallies.same_as_now.add(time, (present_now.into(), present_now), label);
+                self.tallies.model.add(learnt, time, (served.probability, served.predicted), label);
+                self.tallies.clock.add(learnt, time, clock, label);
+                self.tallies.same_as_now.add(learnt, time, (label_now as f32, label_now), label);
             }
             if let Some(writer) = writer {
-                writer.write(Record::new(key.clone(), time, prediction_values(served, label)))?;
+                writer.write(Record::new(key.clone(), time, prediction_values(target, served, label)))?;
             }
         }
         Ok(())
@@ -122,16 +128,18 @@ impl Scorer {
     fn add(&mut self, (key, time, prediction): (Key, Time, Prediction)) -> Result<(), Error> {
         let (house, label) = (self.houses.entry(key.clone()).or_default(), prediction.label);
         (house.last_label, house.step) = (label.unwrap_or(house.last_label), self.step);
-        let clock = house.clock.predict(time, prediction.minute_of_week);
-        house.waiting.push_back(Waiting { time, prediction, clock, present_now: house.last_label });
-        house.settle(&key, time, label, &mut self.writer)
+        // Any time of day has an answer about presence. Other labels need examples first, as the first model did.
+        let renew = self.target != Target::Presence && house.served_rows == 0 && prediction.served.is_some();
+        let clock = house.clock.predict(self.target.learnt(), time, prediction.minute_of_week, renew);
+        house.waiting.push_back(Waiting { time, prediction, clock, label_now: house.last_label });
+        house.settle(&self.target, &key, time, label, &mut self.writer)
     }
 
     /// Settles the rows whose label never came, and gives the digest.
     pub fn finish(&mut self) -> Result<String, Error> {
         let mut digest = XxHash3_128::new();
         for (key, house) in &mut self.houses {
-            house.settle(key, Time::END, None, &mut self.writer)?;
+            house.settle(&self.target, key, Time::END, None, &mut self.writer)?;
             digest.write(key.as_str().as_bytes());
             digest.write(&house.digest.finish_128().to_le_bytes());
         }

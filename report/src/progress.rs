@@ -86,11 +86,12 @@ impl Watcher for Progress<'_> {
         let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[2]);
         let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
         let rounds = only("comparator").and_then(|comparator| comparator.figures["rounds"].as_u64()).unwrap_or(0);
-        let mcc = only("evaluator").and_then(|evaluator| evaluator.figures["mcc"].as_f64());
+        let score =
+            |key: &str| Some(format!(", {} {:.3}", key.to_uppercase(), only("evaluator")?.figures[key].as_f64()?));
         let message = format!(
             "{} rows, {rounds} rounds{}",
             grouped(predicted),
-            mcc.map_or(String::new(), |mcc| format!(", MCC {mcc:.3}"))
+            score("mcc").or(score("rmse")).unwrap_or_default()
         );
 
         self.reading.set_position((read * LENGTH) as u64);

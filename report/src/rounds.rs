@@ -18,6 +18,8 @@ pub struct Entrant {
     pub wins: u32,
     /// The mean of its validation scores.
     pub mcc: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rmse: Option<f64>,
     /// The CPU time of its trainer's process.
     pub seconds: Option<f64>,
 }
@@ -28,7 +30,7 @@ pub struct Latest {
     pub model: Option<String>,
     pub shared: bool,
     pub importance: BTreeMap<String, f32>,
-    /// Each model's validation MCC at each contest.
+    /// Each model's validation MCC or RMSE at each contest.
     pub scores: BTreeMap<String, Vec<(Time, f64)>>,
     pub promotions: Vec<Time>,
     pub drifts: Vec<Time>,
@@ -92,12 +94,14 @@ impl Rounds {
             .drifts
             .extend(matches!(decision.occasion, Some(Occasion::Drift | Occasion::LiveScoreFell)).then_some(time));
         for (name, score) in decision.scores {
-            latest.scores.entry(name.clone()).or_default().push((time, score.mcc));
+            latest.scores.entry(name.clone()).or_default().push((time, score.mcc.or(score.rmse).unwrap_or(f64::NAN)));
             let has_won = decision.champion.as_ref() == Some(&name) || decision.weights.contains_key(&name);
             let entrant = self.models.entry(name).or_default();
             (entrant.contests, entrant.wins) = (entrant.contests + 1, entrant.wins + u32::from(has_won));
-            let mean = entrant.mcc.unwrap_or(0.0);
-            entrant.mcc = Some(mean + (score.mcc - mean) / f64::from(entrant.contests));
+            for (mean, score) in [(&mut entrant.mcc, score.mcc), (&mut entrant.rmse, score.rmse)] {
+                let before = mean.unwrap_or(0.0);
+                *mean = score.map(|score| before + (score - before) / f64::from(entrant.contests)).or(*mean);
+            }
         }
         (latest.model, latest.shared) = (decision.champion, decision.shared);
         if !decision.importance.is_empty() {

@@ -67,6 +67,7 @@ fn metrics(plan: &Plan, measures: &Measures) -> String {
     };
     family("rounds_total", "Rounds of training.", figure("comparator", "rounds"));
     family("mcc", "Out-of-sample MCC so far.", figure("evaluator", "mcc"));
+    family("rmse", "Out-of-sample RMSE so far.", figure("evaluator", "rmse"));
     text
 }
 

@@ -12,7 +12,7 @@ use runtime::{Error, LinkMeasures, Measures, ProcessMeasures, RunFolder, Timings
 use serde::{Deserialize, Serialize};
 use stages::comparator::{ROUNDS, model_name};
 use stages::gateway::Counts;
-use stages::{Stream, prediction_columns};
+use stages::{Stream, Target, prediction_columns};
 
 use crate::html::{self, Details};
 use crate::predictions::{Scorer, Tallies};
@@ -33,8 +33,9 @@ pub struct Summary {
     pub promotions: u32,
     #[serde(flatten)]
     pub result: Judgement,
-    /// Whether the model beats the clock, in a sentence.
+    /// Whether the model beats its baseline, in a sentence.
     pub verdict: String,
+    pub target: Target,
     pub horizon: Option<Span>,
     pub digest: String,
     /// Records that were sent and never taken. Until the run is complete they are `pending`, not lost.
@@ -182,9 +183,12 @@ impl Summary {
         credits.dedup();
         let horizon = streams.iter().map(|stream| stream.horizon).max().filter(|horizon| *horizon > Span::ZERO);
 
-        let mut scorer = Scorer { step: streams.first().map_or(Span::ZERO, |stream| stream.step), ..Scorer::default() };
-        if let Some(outlet) = plan.outlets().find(|outlet| plan.outlet(*outlet).kept) {
-            let create = || TableWriter::create(&run.files.path(TABLE), &prediction_columns(), &credits);
+        let kept = plan.outlets().find(|outlet| plan.outlet(*outlet).kept);
+        let target = kept.and_then(|kept| Target::deserialize(&plan.outlet(kept).schema.about["target"]).ok());
+        let (target, step) = (target.unwrap_or_default(), streams.first().map_or(Span::ZERO, |stream| stream.step));
+        let mut scorer = Scorer { step, target: target.clone(), ..Scorer::default() };
+        if let Some(outlet) = kept {
+            let create = || TableWriter::create(&run.files.path(TABLE), &prediction_columns(&target), &credits);
             scorer.writer = publish.then(create).transpose()?;
             let found = scorer.read(run, outlet)?;
             expect(&measures, run.stored(outlet).0, found, measures.standings[outlet.node].sent[outlet.outlet])?;
@@ -204,7 +208,9 @@ impl Summary {
             let latest = own.or(rounds.latest.get(&None)).filter(|_| scored.served_rows > 0);
             let status = match counts {
                 Counts { labelled_rows: 0, .. } => "no labels",
-                _ if [0, counts.labelled_rows].contains(&counts.positive_rows) => "labels of one class only",
+                _ if target == Target::Presence && [0, counts.labelled_rows].contains(&counts.positive_rows) => {
+                    "labels of one class only"
+                }
                 _ if scored.tallies.model.can_judge() => JUDGED,
                 _ => "too few labels to judge",
             };
@@ -234,7 +240,8 @@ impl Summary {
         let summary = Self {
             links: links.map(|(link, measured)| summarise_link(plan, &measures, link, measured)).collect(),
             latency_us: (&measures.latencies).into(),
-            verdict: all.verdict(),
+            verdict: all.verdict(&target, horizon.is_some() && target != Target::Presence),
+            target,
             transport: measures.transport.clone(),
             seconds: measures.seconds,
             complete: measures.complete,

@@ -3,23 +3,36 @@
 use std::fmt::{self, Display, Formatter};
 
 use indicatif::DecimalBytes;
+use stages::Target;
 
 use crate::summary::{JUDGED, Judgement, LinkSummary};
+use crate::tally::{Scores, headline_name};
 use crate::{Summary, grouped, table};
 
 pub fn figure(value: Option<f64>, digits: usize) -> String {
     value.map_or("-".into(), |value| format!("{value:.digits$}"))
 }
 
-fn score_cells(name: &str, result: &Judgement, note: String) -> Vec<String> {
+/// The scores that stand beside the headline, each with its heading.
+fn lesser(target: &Target, scores: &Scores) -> Vec<(&'static str, Option<f64>)> {
+    match target {
+        Target::Presence => {
+            vec![(">precision", scores.precision), (">recall", scores.recall), (">Brier", scores.brier)]
+        }
+        Target::Classes(_) => vec![(">accuracy", scores.accuracy)],
+        Target::Number => vec![(">MAE", scores.mae)],
+    }
+}
+
+fn score_cells(target: &Target, name: &str, result: &Judgement, note: String) -> Vec<String> {
     let scores = &result.scores;
-    let interval = scores.mcc_interval.map_or("-".into(), |[low, high]| format!("{low:.2} to {high:.2}"));
-    let baselines = [&result.clock_baseline].into_iter().chain(&result.same_as_now).map(|baseline| baseline.mcc);
-    let others =
-        [scores.precision, scores.recall, scores.brier].into_iter().chain(baselines).map(|score| figure(score, 3));
-    [name.into(), grouped(scores.scored_rows), figure(scores.mcc, 3), interval]
+    let interval = scores.mcc_interval.or(scores.rmse_interval);
+    let interval = interval.map_or("-".into(), |[low, high]| format!("{low:.2} to {high:.2}"));
+    let baselines = [&result.clock_baseline].into_iter().chain(&result.same_as_now).map(Scores::headline);
+    let others = lesser(target, scores).into_iter().map(|(_, score)| score).chain(baselines);
+    [name.into(), grouped(scores.scored_rows), figure(scores.headline(), 3), interval]
         .into_iter()
-        .chain(others)
+        .chain(others.map(|score| figure(score, 3)))
         .chain([note])
         .collect()
 }
@@ -35,10 +48,15 @@ fn link_cells(link: &LinkSummary) -> Vec<String> {
 type Layout = fn(&[&str], Vec<Vec<String>>) -> String;
 
 impl Summary {
+    pub(crate) fn score_name(&self) -> &'static str {
+        headline_name(self.target.learnt())
+    }
+
     pub(crate) fn house_table(&self, layout: Layout) -> String {
-        let mut headings =
-            vec!["house", ">scored", ">MCC", ">95% interval", ">precision", ">recall", ">Brier", ">clock MCC"];
-        headings.extend(self.horizon.map(|_| ">same-as-now MCC").into_iter().chain(["served by"]));
+        let [own, clock, now] = ["", "clock ", "same-as-now "].map(|whose| format!(">{whose}{}", self.score_name()));
+        let mut headings = vec!["house", ">scored", &own, ">95% interval"];
+        headings.extend(lesser(&self.target, &self.result.scores).iter().map(|(heading, _)| heading));
+        headings.extend([clock.as_str()].into_iter().chain(self.horizon.map(|_| now.as_str())).chain(["served by"]));
         let houses = self.houses.iter().map(|(name, house)| {
             let model = format!(
                 "{}{}",
@@ -46,12 +64,13 @@ impl Summary {
                 house.model.as_deref().unwrap_or("no model")
             );
             score_cells(
+                &self.target,
                 name,
                 &house.result,
                 if house.status == JUDGED { model } else { format!("{model}; {}", house.status) },
             )
         });
-        let all = (self.houses.len() > 1).then(|| score_cells("all", &self.result, String::new()));
+        let all = (self.houses.len() > 1).then(|| score_cells(&self.target, "all", &self.result, String::new()));
         layout(&headings, houses.chain(all).collect())
     }
 
@@ -61,11 +80,12 @@ impl Summary {
                 name.clone(),
                 model.contests.to_string(),
                 model.wins.to_string(),
-                figure(model.mcc, 3),
+                figure(model.mcc.or(model.rmse), 3),
                 figure(model.seconds, 2),
             ]
         });
-        layout(&["model", ">contests", ">won or blended", ">validation MCC", ">CPU s"], models.collect())
+        let score = format!(">validation {}", self.score_name());
+        layout(&["model", ">contests", ">won or blended", &score, ">CPU s"], models.collect())
     }
 
     pub(crate) fn link_table(&self, layout: Layout) -> String {
@@ -90,11 +110,12 @@ impl Display for Summary {
 
         let counts = [self.counts.rows, self.counts.labelled_rows, self.counts.positive_rows].map(grouped);
         let [rows, labelled, positive] = counts;
+        let positive = if self.target == Target::Presence { format!(", {positive} positive") } else { String::new() };
         let (state, data) =
             (if self.complete { "Finished" } else { "So far" }, if self.simulated { "simulated rows" } else { "rows" });
         writeln!(
             f,
-            "{state}: {rows} {data} ({labelled} labelled, {positive} positive) in {:.1} s over {}",
+            "{state}: {rows} {data} ({labelled} labelled{positive}) in {:.1} s over {}",
             self.seconds, self.transport
         )?;
         writeln!(
@@ -103,7 +124,13 @@ impl Display for Summary {
             self.rounds, self.contests, self.promotions
         )?;
         let ahead = self.horizon.map_or(String::new(), |horizon| format!(", {horizon} ahead"));
-        writeln!(f, "Out-of-sample MCC{ahead}: {}. {}", figure(self.result.scores.mcc, 3), self.verdict)?;
+        writeln!(
+            f,
+            "Out-of-sample {}{ahead}: {}. {}",
+            self.score_name(),
+            figure(self.result.scores.headline(), 3),
+            self.verdict
+        )?;
         let place = if self.rejected > 0 { " (see rejects.jsonl)" } else { "" };
         writeln!(f, "Lost: {}, rejected: {}{place}, restarts: {}", self.lost, grouped(self.rejected), self.restarts)?;
         for (name, error) in self.processes.iter().filter_map(|(name, process)| Some((name, process.retired.as_ref()?)))

@@ -77,12 +77,16 @@ fn metrics(decision: &Decision) -> Vec<Json> {
     let time = decision.time.parse::<jiff::Timestamp>().unwrap_or_default().as_millisecond();
     let scores = decision.scores.iter().flat_map(|(model, score)| {
         [
-            (format!("{}/mcc", harmless(model)), Some(score.mcc)),
-            (format!("{}/log_loss", harmless(model)), Some(score.log_loss)),
+            (format!("{}/mcc", harmless(model)), score.mcc),
+            (format!("{}/rmse", harmless(model)), score.rmse),
+            (format!("{}/log_loss", harmless(model)), score.log_loss),
         ]
     });
-    let own =
-        [("live_log_loss".into(), decision.live_log_loss), ("threshold".into(), decision.threshold.map(f64::from))];
+    let own = [
+        ("live_log_loss".into(), decision.live_log_loss),
+        ("live_rmse".into(), decision.live_rmse),
+        ("threshold".into(), decision.threshold.map(f64::from)),
+    ];
     let metric = |(key, value): (String, Option<f64>)| {
         Some(
             json!({ "key": format!("{}/{key}", house_of(decision)), "value": value?, "timestamp": time, "step": decision.round? }),
@@ -109,8 +113,10 @@ impl Copier {
             "onnx": { "data": "model.onnx", "providers": providers },
             "python_function": { "data": "model.onnx", "loader_module": "mlflow.onnx" },
         } });
-        self.server.upload(&format!("{source}/model.onnx"), &SavedModel::open(&bytes)?.to_onnx())?;
         self.server.upload(&format!("{source}/mlflow-iot.model"), &bytes)?;
+        // A kind that a user's crate added has no ONNX form, so only that crate can load it.
+        let Ok(onnx) = SavedModel::open(&bytes)?.to_onnx() else { return Ok(()) };
+        self.server.upload(&format!("{source}/model.onnx"), &onnx)?;
         self.server.upload(&format!("{source}/MLmodel"), description.to_string().as_bytes())?;
         // A trial on simulated houses must never displace a real champion.
         let data = if is_simulated(&self.run.plan) { ".simulated" } else { "" };

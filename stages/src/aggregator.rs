@@ -22,6 +22,9 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         if (&schema.columns, stream.step, &stream.fields) != (&schemas[0].columns, merged.step, &merged.fields) {
             draft.problem(Spot::Value(&["inputs"]), "these rows differ in their fields or step", "make them alike");
         }
+        if stream.target != merged.target {
+            draft.problem(Spot::Value(&["inputs"]), "these rows differ in their `target`", "make them alike");
+        }
         if stream.live || merged.live {
             let hint = "list all houses in its `houses`";
             draft.problem(Spot::Value(&["inputs"]), "a live gateway cannot be merged with another", hint);

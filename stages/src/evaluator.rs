@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
 use flow::{Error, Key, Operator, Output, Record, Schema, Span, Stage, Time, state_of};
-use models::Confusion;
+use models::Scorecard;
 use serde::{Deserialize, Serialize};
 
 use crate::predictor::Predictor;
 use crate::round::SHARED;
 use crate::status::{Health, Status};
-use crate::{Example, Prediction, Stream, prediction_columns, prediction_values};
+use crate::{Example, Prediction, Stream, Target, prediction_columns, prediction_values};
 
 const PREDICTIONS: usize = 0;
 const STATUS: usize = 1;
@@ -31,7 +31,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let ports = [
         Port::new(
             "predictions",
-            Schema { columns: prediction_columns(), ..Schema::default() }.keyed("house").about(&stream),
+            Schema { columns: prediction_columns(&stream.target), ..Schema::default() }.keyed("house").about(&stream),
         ),
         Port::new("status", Status::schema(&stream)),
         if draft.twin.is_none() { results.kept() } else { results },
@@ -41,10 +41,11 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let Stream { horizon, live, step, every, .. } = opening.about("marked")?;
+    let Stream { horizon, live, step, every, target, .. } = opening.about("marked")?;
     Ok(Operator::stage(Evaluator {
         marked: opening.input("marked")?,
         verdicts: opening.input("verdicts")?,
+        target,
         horizon,
         live,
         pace: (step, every),
@@ -55,6 +56,7 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
 struct Evaluator {
     marked: usize,
     verdicts: usize,
+    target: Target,
     horizon: Span,
     live: bool,
     /// The step, and the time between two rounds.
@@ -69,7 +71,7 @@ struct State {
     /// Each house's last answer from the model that serves it.
     answers: BTreeMap<Key, Option<bool>>,
     is_at_mark: bool,
-    score: Confusion,
+    score: Scorecard,
     health: BTreeMap<Key, Health>,
     /// When the last round was cut for each key.
     cuts: BTreeMap<Key, Time>,
@@ -96,18 +98,25 @@ impl Stage for Evaluator {
             return Ok(());
         };
         let predictor = state.predictors.get(&record.key).or_else(|| state.predictors.get(SHARED));
-        let served = predictor.map(|predictor| predictor.serve(&example, state_of(&mut state.answers, &record.key)));
+        let served =
+            predictor.and_then(|predictor| predictor.serve(&example, state_of(&mut state.answers, &record.key)));
         // A forecast's label comes later, so only the report scores it.
         if let Some((served, label)) = served.as_ref().zip(example.label).filter(|_| self.horizon == Span::ZERO) {
-            state.score.add(served.predicted, label);
+            state.score.add(self.target.learnt(), served.predicted, label);
         }
         let (key, time, label) = (record.key, record.time, example.label.filter(|_| self.horizon == Span::ZERO));
         if let Some(served) = served.clone().filter(|_| self.wanted[PREDICTIONS]) {
-            out.send(PREDICTIONS, Record::new(key.clone(), time, prediction_values(served, label)));
+            out.send(PREDICTIONS, Record::new(key.clone(), time, prediction_values(&self.target, served, label)));
         }
         if self.wanted[STATUS] {
             let cut = state.cuts.get(&key).or(state.cuts.get(SHARED)).map_or(Span::ZERO, |cut| time - *cut);
-            let status = state_of(&mut state.health, &key).status(served.as_ref(), label, cut, self.pace);
+            let status = match self.target {
+                Target::Presence => {
+                    let label = label.map(|label| label != 0.0);
+                    state_of(&mut state.health, &key).status(served.as_ref(), label, cut, self.pace)
+                }
+                _ => Status::of_model(served.as_ref(), cut, self.pace.1),
+            };
             out.send(STATUS, status.record(key.clone(), time));
         }
         if self.wanted[RESULTS] {
@@ -124,7 +133,7 @@ impl Stage for Evaluator {
     fn figures(&self, state: &State) -> serde_json::Value {
         let serving: BTreeMap<_, _> =
             state.predictors.iter().map(|(key, model)| (key, (&model.name, model.round))).collect();
-        serde_json::json!({ "mcc": (state.score.total() > 0).then(|| state.score.mcc()), "serving": serving })
+        serde_json::json!({ "mcc": state.score.mcc(), "rmse": state.score.rmse(), "serving": serving })
     }
 }
 
@@ -140,7 +149,17 @@ mod tests {
         let examples = models::Examples::new(ndarray::array![[-1.0], [1.0]], vec![false, true]);
         let model = models::fit(&models::Settings::new(models::Kind::Lr), &examples, 0).unwrap();
         let parts = vec![Part { trainer: "lr".into(), weight: 1.0, model }];
-        Predictor { name: "lr".into(), round, parts, routine: None, offset: 0.0, threshold: 0.0, hysteresis: 0.3 }
+        Predictor {
+            name: "lr".into(),
+            round,
+            target: models::Target::Binary,
+            parts,
+            routine: None,
+            offsets: vec![0.0],
+            anchor: None,
+            threshold: 0.0,
+            hysteresis: 0.3,
+        }
     }
 
     fn served(before: Vec<Record>, after: Vec<Record>) -> Vec<Option<bool>> {
@@ -153,6 +172,7 @@ mod tests {
             &Evaluator {
                 marked: 0,
                 verdicts: 1,
+                target: Target::Presence,
                 horizon: Span::ZERO,
                 live: false,
                 pace: (Span(1), Span(1)),
@@ -161,7 +181,7 @@ mod tests {
             inputs.collect(),
         )
         .remove(RESULTS);
-        predictions.iter().map(|record| Some(Prediction::read(record).unwrap().served?.predicted)).collect()
+        predictions.iter().map(|record| Some(Prediction::read(record).unwrap().served?.predicted != 0.0)).collect()
     }
 
     #[test]

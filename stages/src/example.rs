@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use flow::{Column, Key, Record, Schema, Span, Time, Type, Value};
 
-use crate::Stream;
+use crate::{Stream, Target};
+
+fn number(label: Option<f64>) -> Value {
+    label.map_or(Value::Null, Value::Number)
+}
 
 /// A row as the models see it.
 #[derive(Clone, Debug)]
 pub struct Example {
     pub features: Arc<[f32]>,
-    /// Presence at the row's own time, whatever the horizon.
-    pub label: Option<bool>,
+    /// At the row's own time, whatever the horizon, and as [`Target::label`] gives it.
+    pub label: Option<f64>,
     /// The local time that is predicted, from Monday at midnight.
     pub minute_of_week: u16,
     /// Whether the row holds a measurement. One that does not must leave no trace in any later prediction.
@@ -21,7 +25,7 @@ pub struct Example {
 impl Example {
     pub(crate) fn schema(stream: &Stream) -> Schema {
         let features = ("features", Type::Vector(stream.features.len()));
-        Schema::new([features, ("label", Type::Flag), ("minute_of_week", Type::Integer), ("measured", Type::Flag)])
+        Schema::new([features, ("label", Type::Number), ("minute_of_week", Type::Integer), ("measured", Type::Flag)])
             .about(stream)
     }
 
@@ -30,7 +34,7 @@ impl Example {
         Record::new(
             key,
             time,
-            vec![Value::Vector(self.features), self.label.into(), minute, Value::Flag(self.measured)],
+            vec![Value::Vector(self.features), number(self.label), minute, Value::Flag(self.measured)],
         )
     }
 
@@ -43,7 +47,7 @@ impl Example {
     pub fn read(record: &Record) -> Option<Self> {
         let [Value::Vector(features), label, minute, measured] = &record.values[..] else { return None };
         let minute_of_week = minute.integer()?.try_into().ok()?;
-        Some(Self { features: features.clone(), label: label.flag(), minute_of_week, measured: measured.flag()? })
+        Some(Self { features: features.clone(), label: label.number(), minute_of_week, measured: measured.flag()? })
     }
 }
 
@@ -53,7 +57,7 @@ pub struct Prediction {
     /// Unless no model serves the house yet.
     pub served: Option<Served>,
     /// As in the [`Example`].
-    pub label: Option<bool>,
+    pub label: Option<f64>,
     pub minute_of_week: u16,
     /// How far ahead it looks, which an edit of a live pipeline can change.
     pub horizon: Span,
@@ -61,18 +65,24 @@ pub struct Prediction {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Served {
+    /// Of presence, or of the predicted class. For a number it is 1.
     pub probability: f32,
-    pub predicted: bool,
+    /// As a label.
+    pub predicted: f64,
     pub model: Arc<str>,
     pub round: u32,
 }
 
 impl Prediction {
     pub(crate) fn schema(stream: &Stream) -> Schema {
-        let served =
-            [("probability", Type::Number), ("predicted", Type::Flag), ("model", Type::Text), ("round", Type::Integer)];
+        let served = [
+            ("probability", Type::Number),
+            ("predicted", Type::Number),
+            ("model", Type::Text),
+            ("round", Type::Integer),
+        ];
         Schema::new(
-            [("label", Type::Flag), ("minute_of_week", Type::Integer), ("horizon", Type::Integer)]
+            [("label", Type::Number), ("minute_of_week", Type::Integer), ("horizon", Type::Integer)]
                 .into_iter()
                 .chain(served),
         )
@@ -81,11 +91,11 @@ impl Prediction {
 
     pub(crate) fn record(self, key: Key, time: Time) -> Record {
         let mut values = Vec::with_capacity(7);
-        values.extend([self.label.into(), Value::Integer(self.minute_of_week.into()), Value::Integer(self.horizon.0)]);
+        values.extend([number(self.label), Value::Integer(self.minute_of_week.into()), Value::Integer(self.horizon.0)]);
         if let Some(Served { probability, predicted, model, round }) = self.served {
             values.extend([
                 Value::Number(probability.into()),
-                Value::Flag(predicted),
+                Value::Number(predicted),
                 Value::Text(model),
                 Value::Integer(round.into()),
             ]);
@@ -97,7 +107,7 @@ impl Prediction {
     pub fn read(record: &Record) -> Option<Self> {
         let [label, minute, horizon, served @ ..] = &record.values[..] else { return None };
         let served = match served {
-            [Value::Number(probability), Value::Flag(predicted), Value::Text(model), Value::Integer(round)] => {
+            [Value::Number(probability), Value::Number(predicted), Value::Text(model), Value::Integer(round)] => {
                 Some(Served {
                     probability: *probability as f32,
                     predicted: *predicted,
@@ -109,7 +119,7 @@ impl Prediction {
         };
         Some(Self {
             served,
-            label: label.flag(),
+            label: label.number(),
             minute_of_week: minute.integer()?.try_into().ok()?,
             horizon: Span(horizon.integer()?),
         })
@@ -117,24 +127,16 @@ impl Prediction {
 }
 
 /// The columns of `predictions.parquet` after `house` and `time`.
-pub fn prediction_columns() -> Vec<Column> {
-    let columns = [
-        ("probability", Type::Number),
-        ("predicted", Type::Flag),
-        ("label", Type::Flag),
-        ("model", Type::Text),
-        ("round", Type::Integer),
-    ];
-    Schema::new(columns).columns
+pub fn prediction_columns(target: &Target) -> Vec<Column> {
+    let probability = (*target != Target::Number).then_some(("probability", Type::Number));
+    let others =
+        [("predicted", target.holds()), ("label", target.holds()), ("model", Type::Text), ("round", Type::Integer)];
+    Schema::new(probability.into_iter().chain(others)).columns
 }
 
-pub fn prediction_values(served: Served, label: Option<bool>) -> Vec<Value> {
+pub fn prediction_values(target: &Target, served: Served, label: Option<f64>) -> Vec<Value> {
     let Served { probability, predicted, model, round } = served;
-    vec![
-        Value::Number(probability.into()),
-        Value::Flag(predicted),
-        label.into(),
-        Value::Text(model),
-        Value::Integer(round.into()),
-    ]
+    let probability = (*target != Target::Number).then_some(Value::Number(probability.into()));
+    let others = [target.cell(Some(predicted)), target.cell(label), Value::Text(model), Value::Integer(round.into())];
+    probability.into_iter().chain(others).collect()
 }

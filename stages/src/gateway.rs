@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flow::{Key, Output, Record, Span, Time, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::{FieldKind, Stream};
+use crate::{FieldKind, Stream, Target};
 
 /// Repeats are looked for among this many values with the same time.
 const SAME_TIME: usize = 64;
@@ -29,6 +29,7 @@ pub struct Steps {
     step: Span,
     /// The fields' kinds, then the label's.
     kinds: Vec<FieldKind>,
+    target: Target,
     hold: Span,
     presence_hold: Span,
     /// A house that has said nothing for this long has no rows.
@@ -178,8 +179,9 @@ impl Cell {
 impl Steps {
     /// A reading stands for `hold` after its step, and one that says "present" for at most `presence_hold`.
     pub fn new(stream: &Stream, hold: Span, presence_hold: Span) -> Self {
-        let kinds = stream.fields.iter().map(|(_, kind)| *kind).chain([FieldKind::Flag]).collect();
-        Self { step: stream.step, kinds, hold, presence_hold: presence_hold.min(hold), silence: Span::FOREVER }
+        let kinds = stream.fields.iter().map(|(_, kind)| *kind).chain([stream.label_kind]).collect();
+        let target = stream.target.clone();
+        Self { step: stream.step, kinds, target, hold, presence_hold: presence_hold.min(hold), silence: Span::FOREVER }
     }
 
     /// One source's value in the step that starts at `step`.
@@ -203,11 +205,12 @@ impl Steps {
     fn row(&self, house: &mut House, step: Time) -> Option<Vec<Value>> {
         let cell = |(at, sources): (usize, &mut Vec<Cell>)| {
             let values = sources.iter_mut().filter_map(|cell| self.close_cell(at, cell, step));
-            let (count, sum, any_on) =
-                values.fold((0, -0.0, false), |(count, sum, on), x| (count + 1, sum + x, on || x != 0.0));
+            let (count, sum, largest) =
+                values.fold((0, -0.0, 0.0), |(count, sum, largest), x| (count + 1, sum + x, x.abs().max(largest)));
             match self.kinds[at] {
                 _ if count == 0 => Value::Null,
-                FieldKind::Flag => Value::Flag(any_on),
+                FieldKind::Flag => Value::Flag(largest != 0.0),
+                FieldKind::Class => self.target.cell(Some(largest)),
                 FieldKind::Reading | FieldKind::Context => Value::Number(sum / f64::from(count)),
                 FieldKind::Counter | FieldKind::Amount => Value::Number(sum),
             }

@@ -14,6 +14,7 @@ pub mod general;
 mod keyed;
 mod ordered;
 pub mod payload;
+mod outputs;
 mod predictor;
 mod preprocessor;
 mod round;
@@ -21,6 +22,7 @@ mod routine;
 mod status;
 mod stream;
 mod template;
+mod target;
 #[cfg(test)]
 mod testing;
 mod trainer;
@@ -36,6 +38,8 @@ pub use round::Occasion;
 pub use status::Status;
 pub use stream::{FieldKind, MAX_FIELDS, Stream};
 pub use template::Template;
+pub use target::{Target, TargetKind};
+pub use trainer::Lesson;
 
 /// Every kind but the gateway, whose kind is defined beside the sources that feed it.
 pub const KINDS: [flow::plan::Kind; 7] = [

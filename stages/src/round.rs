@@ -21,7 +21,8 @@ pub(crate) struct Case {
     pub time: Time,
     pub features: Arc<[f32]>,
     pub minute_of_week: u16,
-    pub label: bool,
+    /// In the forecast of a number, the change since the features' time.
+    pub label: f32,
     pub weight: f32,
 }
 
@@ -33,7 +34,7 @@ pub(crate) struct Job {
     /// Row after row in time order, as little-endian `f32`.
     #[serde(with = "serde_bytes")]
     pub features: Vec<u8>,
-    pub labels: Vec<bool>,
+    pub labels: Vec<f32>,
     pub weights: Vec<f32>,
     /// In a contest, the number of folds to validate on.
     pub folds: Option<usize>,
@@ -45,7 +46,7 @@ pub(crate) type Answer = Result<Entry, String>;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub model: Model,
-    /// In a contest, each row's probability from a model that did not see it.
+    /// In a contest, each row's prediction from a model that did not see it.
     pub out_of_sample: Vec<f32>,
     /// The settings that won a search, as JSON.
     pub chosen: Option<String>,
@@ -55,7 +56,7 @@ pub(crate) struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Occasion {
-    /// The batch lacks a class, so nothing is trained.
+    /// The batch's labels are all the same, so nothing is trained.
     OneClass,
     /// Only the champion is trained again.
     Refit,
@@ -94,14 +95,15 @@ pub(crate) struct Round {
     /// The trainers that were sent the job.
     pub asked: Vec<String>,
     pub folds: usize,
-    pub labels: Vec<bool>,
+    pub labels: Vec<f32>,
     /// How many rows each stands for, unlike the job's weights, which balance the classes.
     pub weights: Vec<f32>,
-    /// The log-odds that this balancing took away.
-    pub prior: f32,
+    /// What this balancing took from each output. From numbers, it takes their mean.
+    pub prior: Vec<f32>,
     /// The hours of labelled data behind the batch.
     pub hours: f32,
-    pub routine: Routine,
+    /// Only presence has one.
+    pub routine: Option<Routine>,
     /// In a contest, what the routine of the other folds says about each row.
     pub routine_out_of_sample: Vec<f32>,
     /// In a contest, a few rows on which to see what a model depends on.

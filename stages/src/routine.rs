@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use flow::{Span, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::outputs::logit;
+
 const SLOT_MINUTES: usize = 15;
 const PER_DAY: usize = 24 * 60 / SLOT_MINUTES;
 const MAX_SLOTS: usize = 180 * PER_DAY;
@@ -103,14 +105,6 @@ impl Routine {
 
 fn plus(sum: [f32; 2], added: [f32; 2], weight: f32) -> [f32; 2] {
     [sum[0] + weight * added[0], sum[1] + weight * added[1]]
-}
-
-/// The bounds of a probability in a blend, so that one model's certainty cannot outvote all others.
-pub(crate) const CERTAINTY: (f32, f32) = (0.002, 0.998);
-
-pub(crate) fn logit(probability: f32) -> f32 {
-    let bounded = probability.clamp(CERTAINTY.0, CERTAINTY.1);
-    (bounded / (1.0 - bounded)).ln()
 }
 
 #[cfg(test)]

@@ -42,27 +42,34 @@ impl Health {
         (step, every): (Span, Span),
     ) -> Status {
         label.inspect(|label| self.seen[usize::from(*label)] = true);
-        served.zip(label).inspect(|(served, label)| self.halves[1].add(served.predicted, *label));
+        served.zip(label).inspect(|(served, label)| self.halves[1].add(served.predicted != 0.0, *label));
         if 2.0 * self.halves[1].total() as f64 > RECENT.per(step) {
             self.halves = [self.halves[1], Confusion::default()];
         }
         let mut recent = self.halves[0];
         recent += self.halves[1];
         let mcc = ((recent.tp + recent.fn_).min(recent.tn + recent.fp) >= ENOUGH).then(|| recent.mcc());
-        let waited = if every > Span::ZERO { since_cut.per(every).min(0.99) } else { 0.0 };
+        let Status { model, progress, .. } = Status::of_model(served, since_cut, every);
         let (model, progress) = match (served, self.seen) {
-            (Some(served), _) => (served.model.to_string(), 1.0),
+            (Some(_), _) | (None, [true, true]) => (model, progress),
             (None, [false, false]) => ("waiting for a motion sensor".into(), 0.0),
-            (None, [true, false]) => ("learning; nobody seen yet".into(), waited),
-            (None, [false, true]) => ("learning; no absence seen yet".into(), waited),
-            (None, [true, true]) => ("learning".into(), waited),
+            (None, [true, false]) => ("learning; nobody seen yet".into(), progress),
+            (None, [false, true]) => ("learning; no absence seen yet".into(), progress),
         };
-        let (probability, predicted) = served.map(|served| (f64::from(served.probability), served.predicted)).unzip();
+        let (probability, predicted) =
+            served.map(|served| (f64::from(served.probability), served.predicted != 0.0)).unzip();
         Status { label, probability, predicted, model, mcc, progress }
     }
 }
 
 impl Status {
+    /// Only what serves, or how far learning is. For other targets than presence, that is all.
+    pub(crate) fn of_model(served: Option<&Served>, since_cut: Span, every: Span) -> Self {
+        let waited = if every > Span::ZERO { since_cut.per(every).min(0.99) } else { 0.0 };
+        let (model, progress) = served.map_or(("learning".into(), waited), |served| (served.model.to_string(), 1.0));
+        Self { model, progress, ..Self::default() }
+    }
+
     pub(crate) fn schema(stream: &Stream) -> Schema {
         let answer = [("label", Type::Flag), ("probability", Type::Number), ("predicted", Type::Flag)];
         let health = [("model", Type::Text), ("mcc", Type::Number), ("progress", Type::Number)];
@@ -99,7 +106,7 @@ mod tests {
             let answer = |hour: u32| {
                 let served = Served {
                     probability: 0.5,
-                    predicted: hour.is_multiple_of(2) == is_right,
+                    predicted: (hour.is_multiple_of(2) == is_right).into(),
                     model: "lr".into(),
                     round: 1,
                 };

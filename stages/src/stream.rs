@@ -6,6 +6,8 @@ use flow::{Error, Key, Schema, Span, Type};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
+use crate::Target;
+
 /// The most fields that a row may have.
 pub const MAX_FIELDS: usize = 1000;
 
@@ -24,6 +26,9 @@ pub enum FieldKind {
     Counter,
     /// A quantity per interval, such as the energy used. A step holds its sum.
     Amount,
+    /// A label that is one of several classes. A step holds the last.
+    #[schemars(skip)]
+    Class,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +37,8 @@ pub struct Stream {
     pub fields: Vec<(String, FieldKind)>,
     /// Empty if the data has none.
     pub label: String,
+    pub label_kind: FieldKind,
+    pub target: Target,
     /// Each house that the plan knows, with the name of its time zone.
     pub houses: BTreeMap<Key, String>,
     /// The time zone of any other.
@@ -58,7 +65,7 @@ impl Stream {
     pub fn rows(&self) -> Schema {
         let holds = |kind| if kind == FieldKind::Flag { Type::Flag } else { Type::Number };
         let fields = self.fields.iter().map(|(name, kind)| (name, holds(*kind)));
-        Schema::new(fields.chain([(&self.label, Type::Flag)])).keyed("house").about(self)
+        Schema::new(fields.chain([(&self.label, self.target.holds())])).keyed("house").about(self)
     }
 
     /// The schema of a port whose records each hold one packed message.
@@ -68,8 +75,20 @@ impl Stream {
 
     /// What the meaning of its records depends on, which its houses and their topics are no part of.
     pub fn basis(&self) -> serde_json::Value {
-        let mapping = self.recipe.first().map(|(_, gateway)| [&gateway["fields"], &gateway["label"]]);
+        let mapping =
+            self.recipe.first().map(|(_, gateway)| [&gateway["fields"], &gateway["label"], &gateway["target"]]);
         serde_json::json!([self.step, mapping, self.features, self.horizon, self.history])
+    }
+
+    /// The name of the feature that holds the latest label, in the forecast of a number.
+    pub(crate) fn anchor_name(&self) -> Option<String> {
+        (self.target == Target::Number && self.horizon > Span::ZERO).then(|| format!("{}.latest", self.label))
+    }
+
+    /// The place of that feature. Models learn the change from it, so that one which knows nothing expects none.
+    pub(crate) fn anchor(&self) -> Option<usize> {
+        let name = self.anchor_name()?;
+        self.features.iter().rposition(|feature| *feature == name)
     }
 
     /// The stream after a stage of this kind.

@@ -13,6 +13,8 @@ pub fn stream() -> Stream {
         step: Span::minutes(1),
         fields: vec![("temperature".into(), FieldKind::Reading), ("door".into(), FieldKind::Flag)],
         label: "present".into(),
+        label_kind: FieldKind::Flag,
+        target: crate::Target::Presence,
         houses: [("a".into(), "Europe/Lisbon".into()), ("b".into(), "UTC".into())].into(),
         zone: "UTC".into(),
         history: None,
@@ -34,7 +36,7 @@ pub fn row(house: &str, at: i64, [temperature, door, label]: [Option<f64>; 3]) -
 
 /// An example of [`stream`].
 pub fn example(house: &str, at: i64, x: f32, label: Option<bool>) -> Record {
-    Example { features: [x].into(), label, minute_of_week: (at % 10_080) as u16, measured: true }
+    Example { features: [x].into(), label: label.map(f64::from), minute_of_week: (at % 10_080) as u16, measured: true }
         .record(house.into(), minute(at))
 }
 

@@ -234,7 +234,8 @@ impl Houses {
         }
         let is_motion =
             |sample: &Sample| usize::from(sample.field) == self.live.shaping.fields.len() && sample.value > 0.0;
-        if closed > Time::START && samples.iter().any(is_motion) && state.moved.insert(house.clone()) {
+        let is_presence = self.live.shaping.target == stages::Target::Presence;
+        if is_presence && closed > Time::START && samples.iter().any(is_motion) && state.moved.insert(house.clone()) {
             out.send(MOTION, Record::new(house.clone(), closed, vec![Value::Flag(true)]));
         }
         Self::wait(state, house, time, samples);

@@ -45,5 +45,6 @@ pub(super) fn shaping() -> Shaping {
         timezone: "UTC".into(),
         fields: FIELDS.map(field).into(),
         label: Some(field(("occupancy", Flag, &MOTION))),
+        target: stages::Target::Presence,
     }
 }

@@ -79,7 +79,7 @@ impl Graph {
         self.node("Clip", &[values, &low, &high])
     }
 
-        /// Scales each row, of this many columns, to add up to 1.
+    /// Scales each row, of this many columns, to add up to 1.
     pub fn normalise(&mut self, rows: &Tensor, columns: usize) -> Tensor {
         let totals = self.dense(rows, &vec![1.0; columns], &[0.0]);
         self.node("Div", &[rows, &totals])
@@ -89,12 +89,6 @@ impl Graph {
     pub fn column(&mut self, rows: &Tensor, column: usize) -> Tensor {
         let column = self.integers(&[column as i64]);
         self.node_with("Gather", &[rows, &column], vec![("axis", Attribute::Int(1))])
-    }
-
-    /// A column of zeros, one for each of `rows`.
-    pub fn zeros(&mut self, rows: &Tensor) -> Tensor {
-        let any = self.column(rows, 0);
-        self.clip_or(&any, 0.0, 0.0, 0.0)
     }
 
     /// The entry of `table`, which must have one, at each of `indices`.

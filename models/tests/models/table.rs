@@ -114,7 +114,7 @@ impl<L: Label> Table<L> {
     pub fn skill_of(&self, predictions: &[f32]) -> f64 {
         let mut card = Scorecard::default();
         for (prediction, label) in predictions.chunks(L::TARGET.width()).zip(self.numbers()) {
-            card.add(L::TARGET, L::TARGET.label(prediction), label);
+            card.add(L::TARGET, L::TARGET.label(prediction).into(), label.into());
         }
         let variance = f64::from(Array1::from(self.numbers()).var(0.0));
         card.mcc().or(card.rmse().map(|rmse| 1.0 - rmse * rmse / variance)).unwrap()

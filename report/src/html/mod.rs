@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use flow::plan::Plan;
 use flow::{Key, Span};
 use runtime::{Measures, Timings};
+use stages::Target;
 
 use self::page::{bars, escape, figures, note, page, section, table};
 use crate::chart::{Axis, Series, chart};
@@ -27,9 +28,14 @@ pub struct Details {
 }
 
 fn tiles(summary: &Summary) -> String {
+    let (whose, baseline) = match summary.result.same_as_now.as_ref().filter(|_| summary.target != Target::Presence) {
+        Some(same_as_now) => ("same-as-now", same_as_now),
+        None => ("clock", &summary.result.clock_baseline),
+    };
+    let name = format!("{whose} {}", summary.score_name());
     let tiles = [
-        ("MCC", figure(summary.result.scores.mcc, 3)),
-        ("clock MCC", figure(summary.result.clock_baseline.mcc, 3)),
+        (summary.score_name(), figure(summary.result.scores.headline(), 3)),
+        (&name, figure(baseline.headline(), 3)),
         (if summary.simulated { "simulated rows" } else { "rows" }, grouped(summary.counts.rows)),
         ("rounds", grouped(summary.rounds.into())),
         ("seconds", figure(Some(summary.seconds), 1)),
@@ -48,7 +54,7 @@ fn houses(summary: &Summary, details: &Details) -> String {
         let figures = details
             .houses
             .get(name.as_str())
-            .map_or(note("No rows yet."), |scored| house::figures_of(scored, rounds, &own.result));
+            .map_or(note("No rows yet."), |scored| house::figures_of(&summary.target, scored, rounds, &own.result));
         html += &format!(
             "<details{}><summary>{}</summary>{figures}</details>",
             if at == 0 { " open" } else { "" },
@@ -115,7 +121,7 @@ pub fn report(plan: &Plan, summary: &Summary, details: &Details) -> String {
     let shared = details.rounds.latest.get(&None).filter(|_| summary.houses.len() > 1);
     let overall = shared.map(|shared| {
         [
-            ("The shared model's contests", house::contests(shared)),
+            ("The shared model's contests", house::contests(&summary.target, shared)),
             ("Features that matter, over all houses", house::importance(&summary.result)),
         ]
     });

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use flow::Seed;
+use models::Target;
 use serde::{Deserialize, Serialize};
 
 use super::{Batcher, Sample};
@@ -59,38 +60,47 @@ impl Reservoir {
     }
 }
 
+/// The rows of one class, or all rows of a number.
+#[derive(Default, Serialize, Deserialize)]
+struct Class {
+    seen: u64,
+    kept: Reservoir,
+    fresh: Reservoir,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub struct History {
-    /// How many rows of each class have come.
-    seen: [u64; 2],
     recency: f64,
-    classes: [Reservoir; 2],
+    classes: Vec<Class>,
     latest: VecDeque<Case>,
-    fresh: [Reservoir; 2],
+    first_label: Option<f32>,
+    /// Whether its labels differ, so that there is something to learn.
+    pub varies: bool,
     pub diary: Diary,
 }
 
 impl History {
     pub fn rows(&self) -> u64 {
-        self.seen[0] + self.seen[1]
-    }
-
-    pub fn has_both_classes(&self) -> bool {
-        !self.seen.contains(&0)
+        self.classes.iter().map(|class| class.seen).sum()
     }
 
     pub fn add(&mut self, case: Case, batcher: &Batcher, seed: Seed) {
-        let (settings, class) = (&batcher.settings, usize::from(case.label));
+        let (settings, class) = (&batcher.settings, batcher.class_of(&case));
+        self.classes.resize_with(batcher.classes(), Class::default);
+        let class = &mut self.classes[class];
+        self.varies |= *self.first_label.get_or_insert(case.label) != case.label;
         // Age counts labelled time, so that an outage makes nothing older.
         self.recency += std::f64::consts::LN_2 * batcher.step.per(settings.half_life);
-        self.seen[class] += 1;
+        class.seen += 1;
         // Steps of the golden ratio spread the chosen rows evenly, where chance would pick near copies.
-        let lot = seed.0.wrapping_add(self.seen[class].wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        let lot = seed.0.wrapping_add(class.seen.wrapping_mul(0x9E37_79B9_7F4A_7C15));
         let rank = ((lot as f64 + 1.0) / u64::MAX as f64).ln() - self.recency;
-        self.fresh[class].add(rank, self.recency, &case, FRESH);
-        self.diary.add(case.time, case.minute_of_week, case.label, batcher.step, self.recency);
+        class.fresh.add(rank, self.recency, &case, FRESH);
+        if batcher.target == Target::Binary {
+            self.diary.add(case.time, case.minute_of_week, case.label != 0.0, batcher.step, self.recency);
+        }
         match settings.sample {
-            Sample::History => self.classes[class].add(rank, self.recency, &case, settings.rows / 2),
+            Sample::History => class.kept.add(rank, self.recency, &case, (settings.rows / batcher.classes()).max(1)),
             Sample::Latest => {
                 self.latest.push_back(case);
                 self.latest.drain(..self.latest.len().saturating_sub(settings.rows));
@@ -100,15 +110,17 @@ impl History {
 
     /// A sample of the rows since the last call.
     pub fn take_fresh(&mut self) -> Vec<Case> {
-        std::mem::take(&mut self.fresh).iter_mut().flat_map(|class| class.draw(FRESH, self.recency)).collect()
+        let mut fresh: Vec<_> = self.classes.iter_mut().map(|class| std::mem::take(&mut class.fresh)).collect();
+        fresh.iter_mut().flat_map(|class| class.draw(FRESH, self.recency)).collect()
     }
 
     /// Up to `rows` rows to train on.
     pub fn draw(&mut self, rows: usize) -> Vec<Case> {
         let latest = self.latest.iter().skip(self.latest.len().saturating_sub(rows)).cloned();
         // Neighbouring rows are near copies, so a short history is thinned too.
-        let each = (rows / 2).min(200.max(self.rows() as usize / 8));
-        latest.chain(self.classes.iter_mut().flat_map(|class| class.draw(each, self.recency))).collect()
+        let classes = self.classes.len().max(1);
+        let each = (rows / classes).clamp(1, 200.max(self.rows() as usize / (4 * classes)));
+        latest.chain(self.classes.iter_mut().flat_map(|class| class.kept.draw(each, self.recency))).collect()
     }
 }
 
@@ -126,15 +138,23 @@ mod tests {
         let (batcher, mut history) = (Batcher::alone(settings, &stream()), History::default());
         let is_present = |at: i64| at % 1440 < 100;
         for at in 0..100_000 {
-            let case =
-                Case { time: minute(at), features: [].into(), minute_of_week: 0, label: is_present(at), weight: 1.0 };
+            let case = Case {
+                time: minute(at),
+                features: [].into(),
+                minute_of_week: 0,
+                label: is_present(at).into(),
+                weight: 1.0,
+            };
             history.add(case, &batcher, Seed(7));
         }
-        assert!(history.classes.iter().all(|class| class.tickets.len() < 600));
+        assert!(history.classes.iter().all(|class| class.kept.tickets.len() < 600));
         let sample = history.draw(1000);
         for label in [false, true] {
-            let weights: Vec<_> =
-                sample.iter().filter(|case| case.label == label).map(|case| f64::from(case.weight)).collect();
+            let weights: Vec<_> = sample
+                .iter()
+                .filter(|case| case.label == f32::from(label))
+                .map(|case| f64::from(case.weight))
+                .collect();
             let rows = (0..100_000).filter(|at| is_present(*at) == label);
             let whole: f64 = rows.map(|at| 0.5f64.powf((99_999 - at) as f64 / 28_800.0)).sum();
             assert_eq!(weights.len(), 500);

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
 use flow::{Error, Key, Operator, Output, Record, Seed, Span, Stage, Time, state_of};
-use models::Folds;
+use models::{Folds, Target};
 use serde::{Deserialize, Serialize};
 
 use self::history::History;
@@ -23,6 +23,8 @@ pub const KIND: Kind = Kind::new::<Settings>("batcher", plan, open).reads(&["exa
 const MARKED: usize = 0;
 const BRIEFS: usize = 1;
 const PROBES: usize = 48;
+/// The share that is expected of a class which has not been seen.
+const UNSEEN: f32 = 1e-6;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -88,6 +90,8 @@ struct Batcher {
     settings: Settings,
     step: Span,
     horizon: Span,
+    target: Target,
+    anchor: Option<usize>,
     seed: Seed,
     /// Each with its outlet.
     trainers: Vec<(String, usize)>,
@@ -120,7 +124,17 @@ impl State {
 impl Batcher {
     fn alone(settings: Settings, stream: &Stream) -> Self {
         let Stream { step, horizon, live, .. } = *stream;
-        Self { settings, step, horizon, live, seed: Seed(0), trainers: Vec::new(), advice: None }
+        let (target, anchor) = (stream.target.learnt(), stream.anchor());
+        Self { settings, step, horizon, target, anchor, live, seed: Seed(0), trainers: Vec::new(), advice: None }
+    }
+
+    /// How many classes are sampled apart. Numbers are all of one.
+    fn classes(&self) -> usize {
+        if self.target == Target::Binary { 2 } else { self.target.width() }
+    }
+
+    fn class_of(&self, case: &Case) -> usize {
+        (case.label as usize).min(self.classes() - 1)
     }
 
     fn take_row(&self, state: &mut State, row: Record, out: &mut Output) -> Result<(), Error> {
@@ -151,18 +165,19 @@ impl Batcher {
     fn pair(&self, state: &mut State, row: &Record, example: Example) -> Option<Case> {
         let Example { features, minute_of_week, label, .. } = example;
         let waiting = state_of(&mut state.unlabelled, &row.key);
-        waiting.push_back(Case { time: row.time + self.horizon, features, minute_of_week, label: false, weight: 1.0 });
+        waiting.push_back(Case { time: row.time + self.horizon, features, minute_of_week, label: 0.0, weight: 1.0 });
         let due = waiting.partition_point(|case| case.time <= row.time);
         let case = waiting.drain(..due).next_back().filter(|case| case.time == row.time)?;
-        Some(Case { label: label?, ..case })
+        let label = (label? - self.anchor.map_or(0.0, |at| case.features[at].into())) as f32;
+        label.is_finite().then_some(Case { label, ..case })
     }
 
     fn cut(&self, state: &mut State, key: &Key, time: Time, out: &mut Output) -> Result<(), Error> {
-        // The model that houses share learns from their histories, but only from those that show both classes.
+        // The model that houses share learns from their histories, but only from those whose labels differ.
         let is_pooled = self.settings.per_house && key.as_str() == SHARED;
         let is_needed = || {
             let houses = || state.schedules.iter().filter(|(house, _)| house.as_str() != SHARED);
-            let teachers: Vec<_> = state.histories.iter().filter(|(_, history)| history.has_both_classes()).collect();
+            let teachers: Vec<_> = state.histories.iter().filter(|(_, history)| history.varies).collect();
             let can_learn = |house: &Key| teachers.iter().any(|(teacher, _)| *teacher != house);
             houses().any(|(house, schedule)| !schedule.advice.independent && can_learn(house))
         };
@@ -174,10 +189,8 @@ impl Batcher {
             .is_some_and(|cut| now.labelled_rows > cut.labelled_rows);
         let trains = has_news && (!is_pooled || is_needed());
         let taught = |is_own: bool| -> u64 {
-            let teachers = state
-                .histories
-                .iter()
-                .filter(|(house, history)| (*house == key) == is_own && history.has_both_classes());
+            let teachers =
+                state.histories.iter().filter(|(house, history)| (*house == key) == is_own && history.varies);
             teachers.map(|(_, history)| history.rows()).sum()
         };
         let has_neighbours = 2 * taught(false) > taught(true);
@@ -188,7 +201,7 @@ impl Batcher {
         let mut round = None;
         if trains {
             let teaches = |(house, history): &(&Key, &mut History)| {
-                if is_pooled { history.has_both_classes() } else { *house == key }
+                if is_pooled { history.varies } else { *house == key }
             };
             let mut histories: Vec<_> =
                 state.histories.iter_mut().filter(teaches).map(|(_, history)| history).collect();
@@ -225,19 +238,25 @@ impl Batcher {
 
     /// A batch as the trainers and as the comparator need it.
     fn describe(&self, cases: &[Case], slots: &[Slot], occasion: Occasion, turn: u32) -> (Job, Round) {
-        let mass = |label| cases.iter().filter(|case| case.label == label).map(|case| case.weight).sum::<f32>();
-        let masses = [mass(false), mass(true)];
-        let balance = if self.settings.sample == Sample::History { masses.map(f32::recip) } else { [1.0; 2] };
-        let (labels, folds): (Vec<_>, _) = (cases.iter().map(|case| case.label).collect(), self.settings.folds);
+        let mut masses = vec![0.0; self.classes()];
+        cases.iter().for_each(|case| masses[self.class_of(case)] += case.weight);
+        let (mass, is_balanced) = (masses.iter().sum::<f32>(), self.settings.sample == Sample::History);
+        let balance: Vec<_> = masses.iter().map(|own| if is_balanced { own.recip() } else { 1.0 }).collect();
+        let prior = match self.target {
+            Target::Binary => vec![(balance[0] / balance[1]).ln()],
+            Target::Classes(_) => balance.iter().map(|own| (own.recip() / mass).max(UNSEEN).ln()).collect(),
+            Target::Number => vec![cases.iter().map(|case| case.label * (case.weight / mass)).sum()],
+        };
+        let mean = if self.target == Target::Number { prior[0] } else { 0.0 };
+        let (labels, folds) = (cases.iter().map(|case| case.label - mean).collect(), self.settings.folds);
         let mut features = Vec::with_capacity(cases.len() * cases.first().map_or(0, |case| 4 * case.features.len()));
         cases.iter().for_each(|case| features.extend(case.features.iter().flat_map(|x| x.to_le_bytes())));
-        let weights = cases.iter().map(|case| case.weight * balance[usize::from(case.label)]).collect();
-        let job =
-            Job { turn, features, labels: labels.clone(), weights, folds: occasion.is_contest().then_some(folds) };
+        let weights = cases.iter().map(|case| case.weight * balance[self.class_of(case)]).collect();
+        let job = Job { turn, features, labels, weights, folds: occasion.is_contest().then_some(folds) };
 
         let contested = if occasion.is_contest() { cases } else { &[] };
-        let mut routine_out_of_sample = Vec::new();
-        for fold in Folds::contiguous(contested.len(), folds).ranges() {
+        let (has_routine, mut routine_out_of_sample) = (self.target == Target::Binary, Vec::new());
+        for fold in Folds::contiguous(if has_routine { contested.len() } else { 0 }, folds).ranges() {
             let start = fold.start.checked_sub(1).map_or(Time::START, |before| cases[before].time - Span::minutes(30));
             let held_out = start..cases.get(fold.end).map_or(Time::END, |next| next.time);
             let routine = Routine::fit(slots.iter().filter(|slot| !held_out.contains(&slot.time)));
@@ -248,11 +267,11 @@ impl Batcher {
             occasion,
             asked: Vec::new(),
             folds,
-            labels,
+            labels: cases.iter().map(|case| case.label).collect(),
             weights: cases.iter().map(|case| case.weight).collect(),
-            prior: (balance[0] / balance[1]).ln(),
-            hours: (masses[0] + masses[1]) * self.step.per(Span::hours(1)) as f32,
-            routine: Routine::fit(slots.iter()),
+            prior,
+            hours: mass * self.step.per(Span::hours(1)) as f32,
+            routine: has_routine.then(|| Routine::fit(slots.iter())),
             routine_out_of_sample,
             probes: contested.iter().step_by(contested.len().div_ceil(PROBES).max(1)).cloned().collect(),
         };
@@ -324,8 +343,42 @@ mod tests {
         let pairs: Vec<_> = numbers(&jobs[0].1).into_iter().zip(jobs[0].1.labels.clone()).collect();
         assert_eq!(
             pairs,
-            (0..30).filter(|at| ![2, 12].contains(at)).map(|at| (at as f32, at >= 20)).collect::<Vec<_>>()
+            (0..30).filter(|at| ![2, 12].contains(at)).map(|at| (at as f32, f32::from(at >= 20))).collect::<Vec<_>>()
         );
+    }
+
+    /// The job after an hour of rows with these features and labels.
+    fn job_of(stream: &Stream, row: fn(i64) -> (f32, f64)) -> (Job, Round) {
+        let settings = toml::from_str("every = '1h'\nper_house = false").unwrap();
+        let batcher = Batcher { trainers: vec![("lr".into(), 2)], ..Batcher::alone(settings, stream) };
+        let record = |at| {
+            let (x, label) = row(at);
+            let example = Example { features: [x].into(), label: Some(label), minute_of_week: 0, measured: true };
+            (0, example.record("a".into(), minute(at)))
+        };
+        let outlets = conform(&batcher, (0..61).map(record).collect());
+        (outlets[2][0].values[0].unpack().unwrap(), outlets[1][1].values[0].unpack::<Brief>().unwrap().round.unwrap())
+    }
+
+    #[test]
+    fn the_forecast_of_a_number_learns_its_change() {
+        let (features, horizon) = (vec!["present.latest".into()], Span::minutes(10));
+        let stream = Stream { target: crate::Target::Number, features, horizon, ..stream() };
+        let (job, round) = job_of(&stream, |at| ((at * at) as f32, (at * at) as f64));
+        assert_eq!(round.labels, (0..50).map(|at| (20 * at + 100) as f32).collect::<Vec<_>>());
+        assert!((round.prior[0] - 590.0).abs() < 0.5 && job.labels[0] == 100.0 - round.prior[0]);
+    }
+
+    #[test]
+    fn classes_weigh_the_same_in_training_and_the_prior_restores_their_shares() {
+        let stream = Stream { target: crate::Target::Classes((0..4).map(Into::into).collect()), ..stream() };
+        let (job, round) = job_of(&stream, |at| (0.0, [0.0, 0.0, 0.0, 1.0, 1.0, 3.0][at as usize % 6]));
+        for (class, share) in [(0, 0.5), (1, 1.0 / 3.0), (3, 1.0 / 6.0)] {
+            let own = job.labels.iter().zip(&job.weights).filter(|(label, _)| **label == class as f32);
+            assert!((own.map(|(_, weight)| weight).sum::<f32>() - 1.0).abs() < 1e-5);
+            assert!((round.prior[class].exp() - share).abs() < 1e-3);
+        }
+        assert!(round.prior[2] < -10.0 && round.routine.is_none());
     }
 
     #[test]

@@ -57,7 +57,7 @@ pub struct Schedule {
     pub turn: u32,
     /// The last contest, and its turn.
     contest: (Point, u32),
-    /// For the share of presence, then for each feature's mean.
+    /// For the label's mean, then for each feature's mean.
     watches: Vec<Watch>,
     pub advice: Advice,
     pub awaits_advice: bool,
@@ -71,12 +71,12 @@ impl Schedule {
         })
     }
 
-    /// Whether the share of presence, or most features, have left their usual range in these rows.
+    /// Whether the label's mean, or most features, have left their usual range in these rows.
     fn drifts(&mut self, fresh: &[Case]) -> bool {
         let Some(width) = fresh.first().map(|case| case.features.len()) else { return false };
         self.watches.resize(1 + width, Watch::default());
         let mean = |column: usize| {
-            let cell = |case: &Case| column.checked_sub(1).map_or(f32::from(case.label), |at| case.features[at]);
+            let cell = |case: &Case| column.checked_sub(1).map_or(case.label, |at| case.features[at]);
             let known =
                 fresh.iter().map(|case| (f64::from(case.weight), f64::from(cell(case)))).filter(|(_, x)| x.is_finite());
             let (weight, sum) = known.fold((0.0, 0.0), |(total, sum), (weight, x)| (total + weight, sum + weight * x));
@@ -115,7 +115,7 @@ mod tests {
             let present = if (20..22).contains(&day) { 0.0 } else { 100.0 + (day % 3) as f32 };
             let now = Point { time: Time(0) + Span::days(day), labelled_rows: 1440 * day as u64 };
             schedule.turn += 1;
-            contests.push((day, schedule.occasion(now, &[case(true, present), case(false, 1000.0)])));
+            contests.push((day, schedule.occasion(now, &[case(1.0, present), case(0.0, 1000.0)])));
             schedule.advice = Advice { champion: Some(Vec::new()), live_score_fell: day == 69, independent: true };
         }
         contests.retain(|(_, occasion)| occasion.is_contest());

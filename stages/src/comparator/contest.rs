@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use models::Folds;
+use models::{Folds, Target};
 
 use super::decision::Score;
 use super::scores::{Mix, Rows, lead};
 use super::{Promote, Settings};
+use crate::outputs::output;
 use crate::predictor::{Part, Predictor};
 use crate::round::{Entry, Round};
-use crate::routine::logit;
 
 pub const BLEND: &str = "blend";
 /// Every model in a blend is trained in each round and asked about each row, so it takes only the best few.
@@ -35,6 +35,18 @@ struct Candidate {
     score: Score,
 }
 
+impl Candidate {
+    /// The log loss, or the mean squared error.
+    fn loss(&self) -> f64 {
+        self.score.log_loss.or(self.score.rmse.map(|rmse| rmse * rmse)).unwrap_or(f64::INFINITY)
+    }
+
+    /// The MCC, or the RMSE with a minus.
+    fn merit(&self) -> f64 {
+        self.score.mcc.unwrap_or(-self.loss().sqrt())
+    }
+}
+
 pub struct Outcome {
     pub scores: BTreeMap<String, Score>,
     /// What serves from now on, if anything changes.
@@ -44,41 +56,47 @@ pub struct Outcome {
 
 pub struct Contest<'a> {
     pub settings: &'a Settings,
+    pub target: Target,
+    pub anchor: Option<usize>,
     pub round: &'a Round,
     pub entrants: &'a [Entrant],
 }
 
 impl Contest<'_> {
     fn candidate(&self, name: &str, entrants: Vec<usize>) -> Candidate {
-        let (round, rows) = (self.round, Rows { labels: &self.round.labels, weights: &self.round.weights });
-        let logits = |at: &usize| self.entrants[*at].entry.out_of_sample.iter().copied().map(logit).collect::<Vec<_>>();
-        let columns: Vec<_> = entrants.iter().map(logits).collect();
-        let routine = (name == BLEND).then_some(&round.routine_out_of_sample);
+        let Self { round, target, .. } = *self;
+        let (rows, all) = (Rows { target, labels: &round.labels, weights: &round.weights }, 0..round.labels.len());
+        let column =
+            |at: &usize| self.entrants[*at].entry.out_of_sample.iter().map(|own| output(target, *own)).collect();
+        let columns: Vec<Vec<_>> = entrants.iter().map(column).collect();
+        let routine = (name == BLEND && round.routine.is_some()).then_some(&round.routine_out_of_sample);
         let members: Vec<&[f32]> = columns.iter().chain(routine).map(Vec::as_slice).collect();
-        let (mix, log_odds, threshold) = if self.settings.promote == Promote::BestSoFar {
-            (Mix { weights: vec![1.0], offset: 0.0 }, members[0].to_vec(), 0.0)
+        let (mix, outputs, threshold) = if self.settings.promote == Promote::BestSoFar {
+            let offsets = if target == Target::Binary { vec![0.0] } else { round.prior.clone() };
+            let mix = Mix { weights: vec![1.0], offsets };
+            let outputs = mix.outputs(&members, all);
+            (mix, outputs, 0.0)
         } else {
             let routine_share = routine.map(|_| ROUTINE_SHARE);
             let each = (1.0 - routine_share.unwrap_or(0.0)) / entrants.len() as f32;
-            let start =
-                Mix { weights: entrants.iter().map(|_| each).chain(routine_share).collect(), offset: round.prior };
+            let weights = entrants.iter().map(|_| each).chain(routine_share).collect();
+            let start = Mix { weights, offsets: round.prior.clone() };
             // An hour of rows tells about as much as one independent row would.
             let mix = |without| rows.mix(&members, &start, round.hours, without);
-            let mut log_odds = Vec::new();
+            let mut outputs = Vec::new();
             for fold in Folds::contiguous(rows.labels.len(), round.folds).ranges() {
-                let others = mix(fold.clone());
-                log_odds.extend(fold.map(|row| others.log_odds(&members, row)));
+                mix(fold.clone()).extend(&mut outputs, &members, fold);
             }
             let whole = mix(0..0);
-            let threshold =
-                rows.threshold(&(0..log_odds.len()).map(|row| whole.log_odds(&members, row)).collect::<Vec<_>>());
-            (whole, log_odds, threshold)
+            let threshold = if target == Target::Binary { rows.threshold(&whole.outputs(&members, all)) } else { 0.0 };
+            (whole, outputs, threshold)
         };
-        let losses = rows.losses(&log_odds);
+        let losses = rows.losses(&outputs);
         let chosen =
             entrants.first().filter(|_| name != BLEND).and_then(|at| self.entrants[*at].entry.chosen.as_deref());
         let settings = chosen.and_then(|json| serde_json::from_str(json).ok());
-        let score = Score { mcc: rows.mcc(&log_odds, threshold), log_loss: losses.iter().sum(), settings };
+        let (mcc, loss) = (rows.mcc(&outputs, threshold), losses.iter().sum::<f64>());
+        let score = Score { mcc, log_loss: mcc.map(|_| loss), rmse: mcc.is_none().then(|| loss.sqrt()), settings };
         Candidate { name: name.into(), entrants, mix, threshold, losses, score }
     }
 
@@ -92,21 +110,26 @@ impl Contest<'_> {
             name: candidate.name.as_str().into(),
             round: self.round.number,
             parts: entrants.iter().zip(&mix.weights).filter(|(_, weight)| **weight > 0.0).map(part).collect(),
-            routine: mix.weights.get(entrants.len()).map(|weight| (*weight, self.round.routine.clone().into())),
-            offset: mix.offset,
+            routine: mix
+                .weights
+                .get(entrants.len())
+                .and_then(|weight| Some((*weight, self.round.routine.clone()?.into()))),
+            target: self.target,
+            offsets: mix.offsets.clone(),
+            anchor: self.anchor,
             threshold: candidate.threshold,
             hysteresis: if self.settings.promote == Promote::BestSoFar { 0.0 } else { self.settings.hysteresis },
         }
     }
 
-    /// Holds the contest, which needs an entrant. `record` is the best MCC of earlier contests.
+    /// Holds the contest, which needs an entrant. `record` is the best merit of earlier contests.
     pub fn hold(&self, champion: Option<&str>, record: &mut Option<f64>) -> Outcome {
         let single = |(at, entrant): (usize, &Entrant)| self.candidate(&entrant.name, vec![at]);
         let mut candidates: Vec<_> = self.entrants.iter().enumerate().map(single).collect();
         let (winner, reason) = match self.settings.promote {
             Promote::BestSoFar => best_so_far(&candidates, record),
             Promote::Challenge => {
-                candidates.sort_by(|a, b| a.score.log_loss.total_cmp(&b.score.log_loss));
+                candidates.sort_by(|a, b| a.loss().total_cmp(&b.loss()));
                 if self.settings.blend {
                     let best = candidates.iter().take(BLENDED).map(|candidate| candidate.entrants[0]).collect();
                     candidates.push(self.candidate(BLEND, best));
@@ -124,17 +147,18 @@ impl Contest<'_> {
 }
 
 fn best_so_far<'a>(candidates: &'a [Candidate], record: &mut Option<f64>) -> (Option<&'a Candidate>, String) {
-    let best = candidates
-        .iter()
-        .fold(&candidates[0], |best, other| if other.score.mcc > best.score.mcc { other } else { best });
-    let Candidate { name, score: Score { mcc, .. }, .. } = best;
+    let best =
+        candidates.iter().fold(&candidates[0], |best, other| if other.merit() > best.merit() { other } else { best });
+    let (name, merit) = (&best.name, best.merit());
+    let (score, sign) = if best.score.mcc.is_some() { ("MCC", 1.0) } else { ("RMSE", -1.0) };
     match *record {
-        Some(record) if *mcc <= record => {
-            (None, format!("{name} leads with an MCC of {mcc:.3}, short of the {record:.3} of an earlier batch"))
+        Some(record) if merit <= record => {
+            let (own, record) = (sign * merit, sign * record);
+            (None, format!("{name} leads with an {score} of {own:.3}, short of the {record:.3} of an earlier batch"))
         }
         _ => {
-            *record = Some(*mcc);
-            (Some(best), format!("{name} has the best MCC so far, {mcc:.3}"))
+            *record = Some(merit);
+            (Some(best), format!("{name} has the best {score} so far, {:.3}", sign * merit))
         }
     }
 }
@@ -144,12 +168,13 @@ fn challenge<'a>(candidates: &'a [Candidate], champion: Option<&str>, margin: f6
     let named = |name: &str| candidates.iter().find(|candidate| candidate.name == name);
     let holder = champion.and_then(named).or_else(|| named(BLEND)).unwrap_or(&candidates[0]);
     let others = candidates.iter().filter(|candidate| candidate.name != holder.name);
-    let Some(best) = others.min_by(|a, b| a.score.log_loss.total_cmp(&b.score.log_loss)) else {
+    let Some(best) = others.min_by(|a, b| a.loss().total_cmp(&b.loss())) else {
         return (Some(holder), format!("{} is the only candidate", holder.name));
     };
     let (lead, error) = lead(&best.losses, &holder.losses);
     let against = |a: &Candidate, b: &Candidate| {
-        format!("{} has a log loss of {:.4} against {:.4} for {}", a.name, a.score.log_loss, b.score.log_loss, b.name)
+        let loss = if a.score.rmse.is_some() { "mean squared error" } else { "log loss" };
+        format!("{} has a {loss} of {:.4} against {:.4} for {}", a.name, a.loss(), b.loss(), b.name)
     };
     match margin * error {
         needed if lead > needed => (Some(best), format!("{}, beyond the margin of {needed:.4}", against(best, holder))),
@@ -164,11 +189,11 @@ mod tests {
 
     fn candidate(name: &str, mcc: f64, loss: impl Fn(usize) -> f64) -> Candidate {
         let losses: Vec<_> = (0..20).map(loss).collect();
-        let score = Score { mcc, log_loss: losses.iter().sum(), settings: None };
+        let score = Score { mcc: Some(mcc), log_loss: Some(losses.iter().sum()), rmse: None, settings: None };
         Candidate {
             name: name.into(),
             entrants: Vec::new(),
-            mix: Mix { weights: Vec::new(), offset: 0.0 },
+            mix: Mix { weights: Vec::new(), offsets: Vec::new() },
             threshold: 0.0,
             losses,
             score,

@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 use self::contest::{Contest, Entrant};
 pub use self::decision::{Decision, Score};
 use self::seat::{Seat, importance};
-use crate::predictor::{Predictor, sigmoid};
+use crate::outputs::sigmoid;
+use crate::predictor::Predictor;
 use crate::round::{Advice, Answer, Brief, Occasion, Round, SHARED, message};
-use crate::{SavedModel, Stream};
+use crate::{SavedModel, Stream, Target};
 
 pub const KIND: Kind = Kind::new::<Settings>("comparator", plan, open).reads(&["briefs", "answers"]);
 
@@ -31,7 +32,7 @@ const ADVICE: usize = 1;
 enum Promote {
     /// A challenger must beat the champion's kind on the same rows. Models are calibrated, and thresholds tuned.
     Challenge,
-    /// A model must beat the best MCC of any earlier batch, and serves as it is, with a threshold of 0.5.
+    /// A model must beat the best MCC or RMSE of any earlier batch, and serves as it is, with a threshold of 0.5.
     BestSoFar,
 }
 
@@ -45,7 +46,7 @@ struct Settings {
     margin: f64,
     /// Whether a blend of the best models and the house's routine takes part.
     blend: bool,
-    /// How far past the threshold the log-odds must go to change the answer.
+    /// How far past the threshold the log-odds of presence must go to change the answer.
     hysteresis: f32,
     /// How many of its latest promoted models each house keeps on disk, and how many of the others.
     keep: usize,
@@ -124,6 +125,7 @@ impl Comparator {
         (decision.round, decision.occasion, decision.rows) =
             (Some(round.number), Some(round.occasion), round.labels.len());
         let (winner, reason) = match round.occasion {
+            Occasion::OneClass if self.stream.target == Target::Number => (None, "the label has not changed".into()),
             Occasion::OneClass => (None, "the batch holds one class only".into()),
             Occasion::Refit => match seat.refitted(round, entrants) {
                 None => (None, "one of the champion's models gave no answer".into()),
@@ -132,8 +134,9 @@ impl Comparator {
             _ if entrants.is_empty() => (None, "no model answered".into()),
             _ => {
                 let holder = seat.champion.as_ref().map(|champion| champion.name.clone());
-                let outcome =
-                    Contest { settings: &self.settings, round, entrants }.hold(holder.as_deref(), &mut seat.record);
+                let (target, anchor) = (self.stream.target.learnt(), self.stream.anchor());
+                let outcome = Contest { settings: &self.settings, target, anchor, round, entrants }
+                    .hold(holder.as_deref(), &mut seat.record);
                 decision.scores = outcome.scores;
                 if let Some(winner) = &outcome.winner {
                     decision.promoted =
@@ -193,13 +196,13 @@ impl Comparator {
         }
         let mut seat = state.seats.remove(key).unwrap_or_default();
         let (served, was_borrowing) = (seat.serving().map(|predictor| predictor.round), seat.borrowed.is_some());
-        let (live_log_loss, live_score_fell) =
+        let (live_loss, live_score_fell) =
             seat.review(&brief.fresh, brief.round.as_ref().map_or(0.0, |round| round.hours));
         let mut is_broken = false;
         if let Some(round) = &brief.round {
             state.rounds += 1;
             match self.judge(&mut seat, round, &entrants, &mut decision) {
-                Some(champion) => (seat.champion, seat.prior) = (Some(champion), round.prior),
+                Some(champion) => (seat.champion, seat.prior) = (Some(champion), round.prior.clone()),
                 None => is_broken = round.occasion == Occasion::Refit,
             }
         }
@@ -223,6 +226,7 @@ impl Comparator {
         if brief.round.is_some() || file.is_some() {
             let parts = seat.serving().into_iter().flat_map(|predictor| &predictor.parts);
             let routine = seat.serving().and_then(|predictor| Some(("routine".into(), predictor.routine.as_ref()?.0)));
+            let target = &self.stream.target;
             let decision = Decision {
                 reason: reasons.join("; "),
                 champion: seat.champion.as_ref().map(|champion| champion.name.to_string()),
@@ -233,8 +237,9 @@ impl Comparator {
                     })
                     .chain(routine)
                     .collect(),
-                threshold: seat.serving().map(|predictor| sigmoid(predictor.threshold)),
-                live_log_loss,
+                threshold: seat.serving().filter(|_| *target == Target::Presence).map(|own| sigmoid(own.threshold)),
+                live_log_loss: live_loss.filter(|_| *target != Target::Number),
+                live_rmse: live_loss.filter(|_| *target == Target::Number).map(f64::sqrt),
                 file,
                 ..decision
             };

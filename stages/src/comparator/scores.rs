@@ -1,8 +1,10 @@
-//! Calibrating, blending and scoring log-odds on weighted, labelled rows.
+//! Calibrating, blending and scoring [outputs](crate::outputs) on weighted, labelled rows.
 
 use std::ops::Range;
 
-use crate::predictor::sigmoid;
+use models::{ClassCounts, Target};
+
+use crate::outputs::{loss, sigmoid, to_prediction};
 
 /// One over the variance of a mix's weights, and of its offset, around their start.
 const WEIGHT_STIFFNESS: f64 = 12.0;
@@ -13,13 +15,9 @@ const SOFTENING: f64 = 0.9;
 /// The rows of a contest.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
-    pub labels: &'a [bool],
+    pub target: Target,
+    pub labels: &'a [f32],
     pub weights: &'a [f32],
-}
-
-pub fn log_loss(log_odds: f32, label: bool) -> f32 {
-    let wrongness = if label { -log_odds } else { log_odds };
-    wrongness.max(0.0) + (-wrongness.abs()).exp().ln_1p()
 }
 
 /// From the weight of the rows that were called present, as (absent, present), and that of all rows.
@@ -40,16 +38,32 @@ fn solve(mut system: Vec<Vec<f64>>) -> Vec<f64> {
     system.iter().enumerate().map(|(at, row)| row[row.len() - 1] / row[at]).collect()
 }
 
-/// A logistic regression on members' log-odds. With one member, this is Platt's calibration.
+/// A regression on members' outputs. With one member that predicts presence, this is Platt's calibration.
 #[derive(Clone)]
 pub struct Mix {
     pub weights: Vec<f32>,
-    pub offset: f32,
+    /// One for each output of a row.
+    pub offsets: Vec<f32>,
 }
 
 impl Mix {
-    pub fn log_odds(&self, members: &[&[f32]], row: usize) -> f32 {
-        members.iter().zip(&self.weights).fold(self.offset, |sum, (member, weight)| sum + weight * member[row])
+    /// Adds the outputs for these rows to `outputs`.
+    #[inline]
+    pub fn extend(&self, outputs: &mut Vec<f32>, members: &[&[f32]], rows: Range<usize>) {
+        for first in rows.map(|row| row * self.offsets.len()) {
+            outputs.extend(self.offsets.iter().enumerate().map(|(at, offset)| {
+                members
+                    .iter()
+                    .zip(&self.weights)
+                    .fold(*offset, |sum, (member, weight)| sum + weight * member[first + at])
+            }));
+        }
+    }
+
+    pub fn outputs(&self, members: &[&[f32]], rows: Range<usize>) -> Vec<f32> {
+        let mut outputs = Vec::with_capacity(rows.len() * self.offsets.len());
+        self.extend(&mut outputs, members, rows);
+        outputs
     }
 }
 
@@ -58,36 +72,64 @@ impl Rows<'_> {
         self.weights.iter().copied().map(f64::from).sum()
     }
 
-    /// Fits a mix on all rows but those `without`. It stays near `start` unless the rows, which are worth
-    /// `evidence` independent ones, show better. No member gets a negative weight.
-    pub fn mix(self, members: &[&[f32]], start: &Mix, evidence: f32, without: Range<usize>) -> Mix {
-        let (size, scale, mut mix) = (members.len() + 1, f64::from(evidence) / self.total(), start.clone());
-        let mut x = vec![1.0; size];
-        for _ in 0..8 {
-            let mut system = vec![vec![0.0; size + 1]; size];
-            for row in (0..without.start).chain(without.end..self.labels.len()) {
-                let (p, weight) =
-                    (f64::from(sigmoid(mix.log_odds(members, row))), scale * f64::from(self.weights[row]));
-                x.iter_mut().zip(members).for_each(|(x, member)| *x = member[row].into());
+    /// The equations of a Newton step from `mix`, on the rows `within`, whose weights count `scale` times.
+    fn newton(self, members: &[&[f32]], mix: &Mix, scale: f64, within: impl Iterator<Item = usize>) -> Vec<Vec<f64>> {
+        let (size, width) = (members.len() + 1, self.target.width());
+        let (mut system, mut predicted) = (vec![vec![0.0; size + 1]; size], Vec::new());
+        // Only the offset of presence is fitted.
+        let (mut x, mut centres) = (vec![f64::from(self.target == Target::Binary); size], vec![0.0; members.len()]);
+        for row in within {
+            predicted.clear();
+            mix.extend(&mut predicted, members, row..row + 1);
+            to_prediction(self.target, &mut predicted);
+            let (label, weight) = (f64::from(self.labels[row]), scale * f64::from(self.weights[row]));
+            for (centre, member) in centres.iter_mut().zip(members).filter(|_| width > 1) {
+                *centre = member[row * width..].iter().zip(&predicted).map(|(output, share)| output * share).sum();
+            }
+            for (at, p) in predicted.iter().copied().map(f64::from).enumerate() {
+                for ((x, member), centre) in x.iter_mut().zip(members).zip(&centres) {
+                    *x = (member[row * width + at] - centre).into();
+                }
                 // The floor keeps a step short where the loss is nearly flat.
-                let (slope, curve) = (weight * (f64::from(self.labels[row]) - p), weight * (p * (1.0 - p)).max(0.01));
+                let (slope, curve) = match self.target {
+                    Target::Binary => (label - p, (p * (1.0 - p)).max(0.01)),
+                    Target::Classes(_) => (f64::from(label == at as f64) - p, p.max(0.01)),
+                    Target::Number => (label - p, 1.0),
+                };
+                let (slope, curve) = (weight * slope, weight * curve);
                 for (equation, own) in system.iter_mut().zip(&x) {
                     equation.iter_mut().zip(&x).for_each(|(cell, other)| *cell += curve * own * other);
                     equation[size] += slope * own;
                 }
             }
+        }
+        system
+    }
+
+    /// Fits a mix on all rows but those `without`. It stays near `start` unless the rows, which are worth
+    /// `evidence` independent ones, show better. No member gets a negative weight.
+    pub fn mix(self, members: &[&[f32]], start: &Mix, evidence: f32, without: Range<usize>) -> Mix {
+        let (size, mut scale, mut mix) = (members.len() + 1, f64::from(evidence) / self.total(), start.clone());
+        let within = || (0..without.start).chain(without.end..self.labels.len());
+        if self.target == Target::Number {
+            // Errors count by their usual size, so that the label's unit does not matter.
+            let losses = self.losses(&start.outputs(members, 0..self.labels.len()));
+            scale /= within().map(|row| losses[row]).sum::<f64>().max(1e-100);
+        }
+        for _ in 0..8 {
+            let mut system = self.newton(members, &mix, scale, within());
             for (at, equation) in system.iter_mut().enumerate() {
                 let (away, stiffness) = match mix.weights.get(at) {
                     Some(0.0) if equation[size] < 0.0 => (0.0, 1e9),
                     Some(weight) => (weight - start.weights[at], WEIGHT_STIFFNESS),
-                    None => (mix.offset - start.offset, OFFSET_STIFFNESS),
+                    None => (mix.offsets[0] - start.offsets[0], OFFSET_STIFFNESS),
                 };
                 equation[at] += stiffness;
                 equation[size] -= stiffness * f64::from(away);
             }
             let step = solve(system);
             mix.weights.iter_mut().zip(&step).for_each(|(weight, step)| *weight = (*weight + *step as f32).max(0.0));
-            mix.offset += step[size - 1] as f32;
+            mix.offsets[0] += Some(step[size - 1] as f32).filter(|step| step.is_finite()).unwrap_or(0.0);
             if step.iter().all(|step| step.abs() < 0.01) {
                 break;
             }
@@ -95,19 +137,29 @@ impl Rows<'_> {
         mix
     }
 
-    /// Each row's share of the mean log loss.
-    pub fn losses(self, log_odds: &[f32]) -> Vec<f64> {
-        let total = self.total();
-        (0..log_odds.len())
-            .map(|row| f64::from(self.weights[row] * log_loss(log_odds[row], self.labels[row])) / total)
-            .collect()
+    /// Each row's share of the mean loss.
+    pub fn losses(self, outputs: &[f32]) -> Vec<f64> {
+        let (total, rows) = (self.total(), outputs.chunks(self.target.width()).zip(self.labels).zip(self.weights));
+        rows.map(|((outputs, label), weight)| f64::from(weight * loss(self.target, outputs, *label)) / total).collect()
     }
 
-    pub fn mcc(self, log_odds: &[f32], threshold: f32) -> f64 {
+    /// Unless the target is a number. Only presence has a `threshold`.
+    pub fn mcc(self, outputs: &[f32], threshold: f32) -> Option<f64> {
+        let Target::Classes(width) = self.target else {
+            return (self.target == Target::Binary).then(|| self.mcc_of_presence(outputs, threshold));
+        };
+        let mut counts = ClassCounts::default();
+        for ((outputs, label), weight) in outputs.chunks(width).zip(self.labels).zip(self.weights) {
+            counts.add(self.target.label(outputs) as usize, *label as usize, (*weight).into());
+        }
+        Some(counts.mcc())
+    }
+
+    fn mcc_of_presence(self, log_odds: &[f32], threshold: f32) -> f64 {
         let (mut called, mut all) = ([0.0; 2], [0.0; 2]);
         for ((label, weight), log_odds) in self.labels.iter().zip(self.weights).zip(log_odds) {
-            all[usize::from(*label)] += f64::from(*weight);
-            called[usize::from(*label)] += f64::from(*weight) * f64::from(*log_odds > threshold);
+            all[*label as usize] += f64::from(*weight);
+            called[*label as usize] += f64::from(*weight) * f64::from(*log_odds > threshold);
         }
         mcc(called, all)
     }
@@ -152,49 +204,73 @@ mod tests {
     use super::*;
 
     /// Two columns of log-odds, and labels drawn from half the first, less one.
-    fn drawn() -> (Vec<f32>, Vec<f32>, Vec<bool>) {
+    fn drawn() -> (Vec<f32>, Vec<f32>, Vec<f32>) {
         let uniform = |name: &str| {
             let seed = Seed(3).named(name);
             (0..20_000).map(move |row| seed.numbered(row).0 as f32 / u64::MAX as f32)
         };
         let [signal, noise] = ["signal", "noise"].map(|name| uniform(name).map(|u| 8.0 * u - 4.0).collect::<Vec<_>>());
-        let labels = uniform("label").zip(&signal).map(|(u, x)| u < sigmoid(0.5 * x - 1.0)).collect();
+        let labels = uniform("label").zip(&signal).map(|(u, x)| f32::from(u < sigmoid(0.5 * x - 1.0))).collect();
         (signal, noise, labels)
     }
 
     #[test]
     fn a_mix_finds_the_true_weights_and_drops_a_member_that_misleads() {
         let (signal, noise, labels) = drawn();
-        let contrary: Vec<_> = noise.iter().zip(&labels).map(|(noise, label)| noise - f32::from(*label)).collect();
-        let start = Mix { weights: vec![0.3; 3], offset: 0.0 };
-        let mix = Rows { labels: &labels, weights: &[1.0; 20_000] }.mix(
+        let contrary: Vec<_> = noise.iter().zip(&labels).map(|(noise, label)| noise - label).collect();
+        let start = Mix { weights: vec![0.3; 3], offsets: vec![0.0] };
+        let mix = Rows { target: Target::Binary, labels: &labels, weights: &[1.0; 20_000] }.mix(
             &[&signal, &noise, &contrary],
             &start,
             20_000.0,
             0..0,
         );
         assert!(
-            (mix.weights[0] - 0.5).abs() < 0.03 && (mix.offset + 1.0).abs() < 0.06,
+            (mix.weights[0] - 0.5).abs() < 0.03 && (mix.offsets[0] + 1.0).abs() < 0.06,
             "{:?} {}",
             mix.weights,
-            mix.offset
+            mix.offsets[0]
         );
         assert!(mix.weights[1] < 0.03 && mix.weights[2] == 0.0, "{:?}", mix.weights);
     }
 
     #[test]
+    fn the_same_weights_are_found_for_classes_and_for_numbers_in_any_unit() {
+        let (signal, noise, labels) = drawn();
+        let weights = |target, labels: &[f32], members: [Vec<f32>; 2], offsets| {
+            let (rows, start) =
+                (Rows { target, labels, weights: &[1.0; 20_000] }, Mix { weights: vec![0.9; 2], offsets });
+            rows.mix(&[&members[0], &members[1]], &start, 20_000.0, 0..0).weights
+        };
+        let paired = [&signal, &noise].map(|column| column.iter().flat_map(|x| [-3.0, x - 3.0]).collect());
+        let mut found = vec![weights(Target::Classes(2), &labels, paired, vec![1.0, 0.0])];
+        for unit in [1e-4, 1e4] {
+            let numbers: Vec<_> =
+                (0..20_000).map(|row| unit * (0.5 * signal[row] + noise[19_999 - row] / 2.0)).collect();
+            let scaled = [&signal, &noise].map(|column| column.iter().map(|x| unit * x).collect());
+            found.push(weights(Target::Number, &numbers, scaled, vec![0.0]));
+        }
+        assert!(found.iter().all(|weights| (weights[0] - 0.5).abs() < 0.03 && weights[1] < 0.03), "{found:?}");
+    }
+
+    #[test]
     fn the_threshold_is_nearly_the_best_of_a_full_search() {
         let (signal, _, labels) = drawn();
-        let (rows, log_odds): (_, Vec<_>) =
-            (Rows { labels: &labels, weights: &[1.0; 20_000] }, signal.iter().map(|x| 0.5 * x - 1.0).collect());
+        let (rows, log_odds): (_, Vec<_>) = (
+            Rows { target: Target::Binary, labels: &labels, weights: &[1.0; 20_000] },
+            signal.iter().map(|x| 0.5 * x - 1.0).collect(),
+        );
         let counted = |threshold: f32| {
             let mut confusion = Confusion::default();
-            log_odds.iter().zip(&labels).for_each(|(log_odds, label)| confusion.add(*log_odds > threshold, *label));
+            log_odds
+                .iter()
+                .zip(&labels)
+                .for_each(|(log_odds, label)| confusion.add(*log_odds > threshold, *label != 0.0));
             confusion.mcc()
         };
         let (chosen, best) =
             (rows.threshold(&log_odds), (-30..10).map(|tenths| counted(tenths as f32 / 10.0)).fold(0.0, f64::max));
-        assert!((rows.mcc(&log_odds, chosen) - counted(chosen)).abs() < 1e-12);
+        assert!((rows.mcc(&log_odds, chosen).unwrap() - counted(chosen)).abs() < 1e-12);
         assert!(counted(chosen) > best - 0.005);
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::contest::Entrant;
-use super::scores::log_loss;
+use crate::outputs::loss;
 use crate::predictor::{Part, Predictor};
 use crate::round::{Case, Round};
 use crate::watch::Watch;
@@ -17,9 +17,9 @@ const FALL: f64 = 2.5;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Seat {
     pub champion: Option<Predictor>,
-    /// The log-odds that class weights took from the champion's batch.
-    pub prior: f32,
-    /// The best MCC of any contest.
+    /// That of the champion's batch.
+    pub prior: Vec<f32>,
+    /// The best score of any contest.
     pub record: Option<f64>,
     /// The shared model, while it serves the house.
     pub borrowed: Option<Predictor>,
@@ -31,8 +31,9 @@ pub struct Seat {
 }
 
 fn mean_loss(predictor: &Predictor, cases: &[Case]) -> Option<f64> {
-    let loss =
-        |case: &Case| case.weight * log_loss(predictor.log_odds(&case.features, case.minute_of_week), case.label);
+    let loss = |case: &Case| {
+        case.weight * loss(predictor.target, &predictor.outputs(&case.features, case.minute_of_week), case.label)
+    };
     let total: f32 = cases.iter().map(|case| case.weight).sum();
     (total > 0.0).then(|| f64::from(cases.iter().map(loss).sum::<f32>() / total))
 }
@@ -58,32 +59,39 @@ impl Seat {
             Some(Part { trainer: part.trainer.clone(), weight: part.weight, model: entrant.entry.model.clone() })
         };
         // The odds of presence have moved with the new rows, and the threshold keeps its place among them.
-        let shift = round.prior - self.prior;
+        let shift = |at: usize| round.prior[at] - self.prior[at];
         Some(Predictor {
             name: old.name.clone(),
             round: round.number,
             parts: old.parts.iter().map(renew).collect::<Option<_>>()?,
-            routine: old.routine.as_ref().map(|(weight, _)| (*weight, round.routine.clone().into())),
-            offset: old.offset + shift,
-            threshold: old.threshold + shift,
-            hysteresis: old.hysteresis,
+            routine: old.routine.as_ref().and_then(|(weight, _)| Some((*weight, round.routine.clone()?.into()))),
+            offsets: old.offsets.iter().enumerate().map(|(at, offset)| offset + shift(at)).collect(),
+            threshold: old.threshold + shift(0),
+            ..*old
         })
     }
 }
 
-/// How far the log-odds move when a feature takes its value from another row, as shares that add up to one.
+/// How far the outputs move when a feature takes its value from another row, as shares that add up to one.
 pub fn importance(predictor: &Predictor, probes: &[Case], names: &[String]) -> BTreeMap<String, f32> {
     let mut moved = vec![0.0; names.len() + 1];
     for (at, probe) in probes.iter().enumerate() {
         let (other, mut row) = (&probes[(at + probes.len() / 3 + 1) % probes.len()], probe.features.to_vec());
-        let usual = predictor.log_odds(&row, probe.minute_of_week);
+        let usual = predictor.outputs(&row, probe.minute_of_week);
+        let distance = |row: &[f32], minute| -> f32 {
+            predictor.outputs(row, minute).iter().zip(&usual).map(|(output, usual)| (output - usual).abs()).sum()
+        };
         for column in 0..names.len() {
             row[column] = other.features[column];
-            moved[column] += (predictor.log_odds(&row, probe.minute_of_week) - usual).abs();
+            moved[column] += distance(&row, probe.minute_of_week);
             row[column] = probe.features[column];
         }
-        moved[names.len()] += (predictor.log_odds(&row, other.minute_of_week) - usual).abs();
+        moved[names.len()] += distance(&row, other.minute_of_week);
     }
     let (total, names) = (moved.iter().sum::<f32>(), names.iter().map(String::as_str).chain(["routine"]));
-    names.zip(moved).filter(|(_, moved)| *moved > 0.0).map(|(name, moved)| (name.into(), moved / total)).collect()
+    names
+        .zip(moved)
+        .filter(|(_, moved)| *moved > 0.0 && total.is_finite())
+        .map(|(name, moved)| (name.into(), moved / total))
+        .collect()
 }

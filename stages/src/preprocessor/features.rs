@@ -17,6 +17,8 @@ pub const CLOCK_NAMES: [&str; 5] = ["hour", "hour.sin", "hour.cos", "weekday", "
 pub enum Make {
     /// The field itself.
     Value,
+    /// The last value that was measured, however long ago.
+    Latest,
     /// The value less its recent mean.
     Departure,
     /// The recent standard deviation.
@@ -25,7 +27,9 @@ pub enum Make {
     Activity,
     /// How often it has recently moved.
     Moves,
+    /// How long ago it last moved.
     SinceMove,
+    /// How long ago it last rose.
     SinceRise,
     /// The local hour and weekday.
     Clock,
@@ -91,6 +95,10 @@ impl Feature {
         let log_minutes = |span: Span| span.per(Span::minutes(1)).ln_1p();
         match self.make {
             Make::Value | Make::Clock => seen.value,
+            Make::Latest => {
+                seen.measured.inspect(|(value, _)| *memory = [*value, 1.0]);
+                (memory[1] > 0.0).then_some(memory[0])
+            }
             Make::SinceMove => Some(log_minutes(seen.since_move)),
             Make::SinceRise => Some(log_minutes(seen.since_rise)),
             Make::Activity | Make::Moves => {

@@ -10,9 +10,8 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use self::features::{CLOCK_NAMES, Feature, Make, Track, clock};
-use crate::Example;
 use crate::filler::was_filled;
-use crate::stream::{FieldKind, Stream};
+use crate::{Example, FieldKind, Stream, Target};
 
 pub const KIND: Kind = Kind::new::<Settings>("preprocessor", plan, open).reads(&["rows"]);
 
@@ -25,7 +24,7 @@ const MAX_HORIZON_STEPS: f64 = 10_080.0;
 struct Settings {
     /// The features to make. By default, they follow from each field's kind.
     features: Vec<Declaration>,
-    /// How far ahead presence is predicted. Above zero, the label so far is one more flag column.
+    /// How far ahead the label is predicted. Above zero, the label so far is one more column.
     horizon: Span,
 }
 
@@ -33,11 +32,15 @@ struct Settings {
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Declaration {
+    /// What is made of each column.
     make: Make,
+    /// Only for the columns of this kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     kind: Option<FieldKind>,
+    /// Only for the columns with these names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<String>>,
+    /// The times over which the past fades by a factor of e. Each gives a feature.
     #[serde(default)]
     over: Vec<Span>,
 }
@@ -109,7 +112,8 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
 
 /// The cells of a row that features may use.
 fn columns(settings: &Settings, stream: &Stream) -> Vec<(String, FieldKind)> {
-    let label = (settings.horizon > Span::ZERO).then(|| (stream.label.clone(), FieldKind::Flag));
+    let kind = if stream.label_kind == FieldKind::Class { FieldKind::Reading } else { stream.label_kind };
+    let label = (settings.horizon > Span::ZERO).then(|| (stream.label.clone(), kind));
     stream.fields.iter().cloned().chain(label).collect()
 }
 
@@ -117,6 +121,7 @@ struct Preprocessor {
     step: Span,
     horizon: Span,
     fields: usize,
+    target: Target,
     kinds: Vec<FieldKind>,
     zones: BTreeMap<Key, TimeZone>,
     zone: TimeZone,
@@ -154,6 +159,15 @@ impl Preprocessor {
                 }
             }
         }
+        if let Some(name) = (Stream { horizon: settings.horizon, ..stream.clone() }).anchor_name() {
+            features.push(Feature {
+                column: stream.fields.len(),
+                make: Make::Latest,
+                over: stream.step,
+                left_after_step: 0.0,
+            });
+            names.push(name);
+        }
         let has_clock = settings.features.iter().any(|declared| declared.make == Make::Clock);
         names.extend(CLOCK_NAMES.iter().filter(|_| has_clock).map(|name| name.to_string()));
         let (kinds, fields) = (columns.into_iter().map(|(_, kind)| kind).collect(), stream.fields.len());
@@ -161,6 +175,7 @@ impl Preprocessor {
             step: stream.step,
             horizon: settings.horizon,
             fields,
+            target: stream.target.clone(),
             kinds,
             zones: stream.zones()?,
             zone: TimeZone::get(&stream.zone).map_err(Error::failed)?,
@@ -175,7 +190,8 @@ impl Preprocessor {
         house.memories.resize(self.features.len(), [0.0; 2]);
         let elapsed = house.latest.replace(row.time).map_or(self.step, |latest| row.time - latest);
         let observe = |(at, track): (usize, &mut Track)| {
-            track.observe(self.kinds[at], row.time, row.values[at].number(), was_filled(&row.values, self.fields, at))
+            let value = if at == self.fields { self.target.label(&row.values[at]) } else { row.values[at].number() };
+            track.observe(self.kinds[at], row.time, value, was_filled(&row.values, self.fields, at))
         };
         let seen: Vec<_> = house.tracks.iter_mut().enumerate().map(observe).collect();
         let mut values = Vec::with_capacity(self.names.len());
@@ -202,7 +218,7 @@ impl Stage for Preprocessor {
         if self.has_clock {
             features.extend(clock(minute_of_week));
         }
-        let label = row.values[self.fields].flag();
+        let label = self.target.label(&row.values[self.fields]);
         out.send(0, Example { features: features.into(), label, minute_of_week, measured }.record(row.key, row.time));
         Ok(())
     }
