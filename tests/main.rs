@@ -17,5 +17,6 @@ mod recovery;
 mod simulation;
 mod stored;
 mod support;
+mod targets;
 mod transports;
 mod views;
