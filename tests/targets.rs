@@ -54,7 +54,11 @@ fn the_temperature_an_hour_ahead_beats_same_as_now() {
     let Some(house) = data(HOUSE) else { return };
     let desk = Desk::with(include_str!("../pipelines/temperature.toml"));
     let summary = checked_run(&desk, &house, "temperature");
-    assert!(summary["verdict"].as_str().unwrap().starts_with("The model beats the same-as-now"), "{}", summary["verdict"]);
+    assert!(
+        summary["verdict"].as_str().unwrap().starts_with("The model beats the same-as-now"),
+        "{}",
+        summary["verdict"]
+    );
     assert!(summary["mcc"].is_null() && !desk.read("out/report.html").contains("MCC"));
 }
 
@@ -65,7 +69,11 @@ fn words_are_classes_and_an_unknown_one_is_rejected() {
     assert!(figure(&summary["mcc"]) > 0.9 && summary["rejected"] == 1, "{}", summary["verdict"]);
     assert!(desk.read("out/rejects.jsonl").contains("`Turbo` is none of the classes off, low, high"));
     assert_eq!(desk.run("mqtt", "--transport mqtt")["digest"], summary["digest"]);
-    assert!(with_heater("label = 'mode'\ntarget = 'classes'").fail("check pipeline.toml", 2).contains("{ classes = [0, 1, 2] }"));
+    assert!(
+        with_heater("label = 'mode'\ntarget = 'classes'")
+            .fail("check pipeline.toml", 2)
+            .contains("{ classes = [0, 1, 2] }")
+    );
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub const KINDS: [Kind; 8] = [
     home_assistant::KIND,
     Kind::of::<exec::Exec>(),
     Kind::of::<stdin::Stdin>(),
+    exec::TRAINER,
     Kind::of::<mqtt::Source>(),
     Kind::of::<mqtt::Sink>(),
     Kind::of::<zenoh::Source>(),

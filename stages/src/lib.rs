@@ -13,16 +13,16 @@ pub mod gateway;
 pub mod general;
 mod keyed;
 mod ordered;
-pub mod payload;
 mod outputs;
+pub mod payload;
 mod predictor;
 mod preprocessor;
 mod round;
 mod routine;
 mod status;
 mod stream;
-mod template;
 mod target;
+mod template;
 #[cfg(test)]
 mod testing;
 mod trainer;
@@ -37,8 +37,8 @@ pub use predictor::{SavedModel, Serving};
 pub use round::Occasion;
 pub use status::Status;
 pub use stream::{FieldKind, MAX_FIELDS, Stream};
-pub use template::Template;
 pub use target::{Target, TargetKind};
+pub use template::Template;
 pub use trainer::Lesson;
 
 /// Every kind but the gateway, whose kind is defined beside the sources that feed it.

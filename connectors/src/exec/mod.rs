@@ -2,6 +2,8 @@
 
 mod program;
 mod stage;
+mod trainer;
 
 pub use program::Program;
 pub(crate) use stage::Exec;
+pub(crate) use trainer::TRAINER;
