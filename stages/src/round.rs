@@ -98,7 +98,7 @@ pub(crate) struct Round {
     pub labels: Vec<f32>,
     /// How many rows each stands for, unlike the job's weights, which balance the classes.
     pub weights: Vec<f32>,
-    /// What this balancing took from each output. From numbers, it takes their mean.
+    /// What this balancing took from each output. From numbers that are not changes, it takes their mean.
     pub prior: Vec<f32>,
     /// The hours of labelled data behind the batch.
     pub hours: f32,

@@ -245,6 +245,7 @@ impl Batcher {
         let prior = match self.target {
             Target::Binary => vec![(balance[0] / balance[1]).ln()],
             Target::Classes(_) => balance.iter().map(|own| (own.recip() / mass).max(UNSEEN).ln()).collect(),
+            Target::Number if self.anchor.is_some() => vec![0.0],
             Target::Number => vec![cases.iter().map(|case| case.label * (case.weight / mass)).sum()],
         };
         let mean = if self.target == Target::Number { prior[0] } else { 0.0 };
@@ -361,12 +362,14 @@ mod tests {
     }
 
     #[test]
-    fn the_forecast_of_a_number_learns_its_change() {
+    fn the_forecast_of_a_number_learns_its_change_and_any_other_number_is_centred() {
         let (features, horizon) = (vec!["present.latest".into()], Span::minutes(10));
         let stream = Stream { target: crate::Target::Number, features, horizon, ..stream() };
         let (job, round) = job_of(&stream, |at| ((at * at) as f32, (at * at) as f64));
         assert_eq!(round.labels, (0..50).map(|at| (20 * at + 100) as f32).collect::<Vec<_>>());
-        assert!((round.prior[0] - 590.0).abs() < 0.5 && job.labels[0] == 100.0 - round.prior[0]);
+        assert_eq!((job.labels, round.prior), (round.labels, vec![0.0]));
+        let (job, round) = job_of(&Stream { horizon: Span::ZERO, ..stream }, |at| (0.0, 100.0 + at as f64));
+        assert!((round.prior[0] - 129.5).abs() < 0.05 && job.labels[0] == 100.0 - round.prior[0]);
     }
 
     #[test]

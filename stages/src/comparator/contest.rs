@@ -16,6 +16,9 @@ pub const BLEND: &str = "blend";
 const BLENDED: usize = 3;
 /// The routine's weight in a blend until the rows show better.
 const ROUTINE_SHARE: f32 = 0.35;
+/// A model's error on a number has no bound, and a few hours say little about other days. With fewer hours of labels
+/// than this, no challenger takes the title. With this many, half of a forecast change is believed at first.
+const TRIAL_HOURS: f32 = 48.0;
 
 /// A trainer's answer.
 pub struct Entrant {
@@ -78,7 +81,8 @@ impl Contest<'_> {
             (mix, outputs, 0.0)
         } else {
             let routine_share = routine.map(|_| ROUTINE_SHARE);
-            let each = (1.0 - routine_share.unwrap_or(0.0)) / entrants.len() as f32;
+            let belief = self.anchor.map_or(1.0, |_| round.hours / (round.hours + TRIAL_HOURS));
+            let each = (belief - routine_share.unwrap_or(0.0)) / entrants.len() as f32;
             let weights = entrants.iter().map(|_| each).chain(routine_share).collect();
             let start = Mix { weights, offsets: round.prior.clone() };
             // An hour of rows tells about as much as one independent row would.
@@ -134,7 +138,8 @@ impl Contest<'_> {
                     let best = candidates.iter().take(BLENDED).map(|candidate| candidate.entrants[0]).collect();
                     candidates.push(self.candidate(BLEND, best));
                 }
-                challenge(&candidates, champion, self.settings.margin)
+                let is_early = self.target == Target::Number && self.round.hours < TRIAL_HOURS && self.settings.blend;
+                challenge(&candidates, champion, (!is_early).then_some(self.settings.margin))
             }
         };
         let winner = winner.map(|winner| self.predictor(winner));
@@ -164,7 +169,12 @@ fn best_so_far<'a>(candidates: &'a [Candidate], record: &mut Option<f64>) -> (Op
 }
 
 /// Without a champion, the blend is the one to beat, since it is the safest choice on little data.
-fn challenge<'a>(candidates: &'a [Candidate], champion: Option<&str>, margin: f64) -> (Option<&'a Candidate>, String) {
+/// Without a margin, it is too early to beat it.
+fn challenge<'a>(
+    candidates: &'a [Candidate],
+    champion: Option<&str>,
+    margin: Option<f64>,
+) -> (Option<&'a Candidate>, String) {
     let named = |name: &str| candidates.iter().find(|candidate| candidate.name == name);
     let holder = champion.and_then(named).or_else(|| named(BLEND)).unwrap_or(&candidates[0]);
     let others = candidates.iter().filter(|candidate| candidate.name != holder.name);
@@ -172,14 +182,18 @@ fn challenge<'a>(candidates: &'a [Candidate], champion: Option<&str>, margin: f6
         return (Some(holder), format!("{} is the only candidate", holder.name));
     };
     let (lead, error) = lead(&best.losses, &holder.losses);
+    let digits = holder.score.rmse.map_or(4, |_| (3.0 - holder.loss().log10()).clamp(0.0, 20.0) as usize);
     let against = |a: &Candidate, b: &Candidate| {
         let loss = if a.score.rmse.is_some() { "mean squared error" } else { "log loss" };
-        format!("{} has a {loss} of {:.4} against {:.4} for {}", a.name, a.loss(), b.loss(), b.name)
+        format!("{} has a {loss} of {:.digits$} against {:.digits$} for {}", a.name, a.loss(), b.loss(), b.name)
     };
-    match margin * error {
-        needed if lead > needed => (Some(best), format!("{}, beyond the margin of {needed:.4}", against(best, holder))),
-        needed if lead > 0.0 => (Some(holder), format!("{}, within the margin of {needed:.4}", against(holder, best))),
-        _ => (Some(holder), against(holder, best)),
+    match margin.map(|margin| margin * error) {
+        _ if lead <= 0.0 => (Some(holder), against(holder, best)),
+        Some(needed) if lead > needed => {
+            (Some(best), format!("{}, beyond the margin of {needed:.digits$}", against(best, holder)))
+        }
+        Some(needed) => (Some(holder), format!("{}, within the margin of {needed:.digits$}", against(holder, best))),
+        None => (Some(holder), format!("{}, on too few hours to tell", against(holder, best))),
     }
 }
 
@@ -204,7 +218,7 @@ mod tests {
     fn a_steady_lead_takes_the_title_and_a_larger_lucky_one_does_not() {
         let winner = |loss: fn(usize) -> f64| {
             let candidates = [candidate("svm", 0.0, loss), candidate("lr", 0.0, |_| 1.0)];
-            challenge(&candidates, Some("lr"), 1.0).0.unwrap().name.clone()
+            challenge(&candidates, Some("lr"), Some(1.0)).0.unwrap().name.clone()
         };
         assert_eq!(winner(|_| 0.99), "svm");
         assert_eq!(winner(|block| if block % 2 == 0 { 0.4 } else { 1.5 }), "lr");
