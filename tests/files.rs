@@ -276,7 +276,7 @@ fn without_a_label_rows_are_exported_and_a_run_says_what_it_needs() {
     assert!(export(&desk, "a.csv").0.contains("No label was found"));
     assert!(desk.fail("run pipeline.toml --out out", 2).contains("label"));
     std::fs::remove_file(desk.path("pipeline.toml")).unwrap();
-    assert!(desk.fail("init --from a.csv --label used", 2).contains("must be 0 or 1, or a head count"));
+    assert!(desk.fail("init --from a.csv --label used --target presence", 2).contains("or a head count"));
 }
 
 /// Fetches `uci-room` from a server on loopback that answers with this body, and gives the standard error.

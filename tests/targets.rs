@@ -86,6 +86,19 @@ fn a_number_is_learnt_under_either_rule_of_promotion() {
 }
 
 #[test]
+fn init_writes_a_pipeline_for_the_kind_of_label() {
+    for (label, target) in [("watts", json!("number")), ("mode", json!({ "classes": ["high", "low", "off", "turbo"] }))]
+    {
+        let desk = Desk::empty();
+        desk.write("heater.csv", heater());
+        desk.succeed(&format!("init --from heater.csv --label {label}"));
+        let summary = desk.run("out", "");
+        assert_eq!(summary["target"], target);
+        assert!(summary["verdict"].as_str().unwrap().starts_with("The model beats"), "{}", summary["verdict"]);
+    }
+}
+
+#[test]
 fn train_finds_the_kind_of_label() {
     let desk = with_heater("");
     let train = |options: &str| -> Json {

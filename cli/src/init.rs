@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use datasets::{Dates, Decimal, Files, Layout, Proposal, Wishes};
 use flow::Span;
 use serde_json::Value as Json;
+use stages::TargetKind;
 
 use crate::pipeline::require_new;
 use crate::{Failure, print};
@@ -24,6 +25,9 @@ pub struct Arguments {
     /// The column or sensor to predict. With several, any of them means presence
     #[arg(long, value_name = "NAME", requires = "from")]
     label: Vec<String>,
+    /// presence, classes or number [default: what the label's name and values suggest]
+    #[arg(long, value_name = "KIND", requires = "label", value_parser = word::<TargetKind>)]
+    target: Option<TargetKind>,
     /// Where the houses are, such as Europe/Lisbon
     #[arg(long, value_name = "ZONE", requires = "from", value_parser = zone)]
     timezone: Option<String>,
@@ -69,6 +73,10 @@ enum Example {
     UciOccupancy,
     /// The best defaults, for UCI Room Occupancy Estimation
     UciRoom,
+    /// The number of people in that room, as a class
+    HeadCount,
+    /// The temperature an hour ahead, for Smart Green Homes
+    Temperature,
 }
 
 /// An option's value, spelled as in a pipeline.
@@ -119,12 +127,13 @@ fn comment(key: &str) -> Option<&'static str> {
         "amounts" => "Quantities per interval, summed over each step.",
         "states" => "Each value becomes a flag of its own.",
         "label" => "What is predicted.",
+        "target" => "What kind of thing that is. To forecast it, add for example: horizon = \"1h\"",
         _ => return None,
     })
 }
 
 fn render(data: &str, proposal: &Proposal) -> String {
-    let mut text = "# Predicts presence, with a model per house that is trained again as data comes.\n".to_owned();
+    let mut text = "# Predicts the label, with a model per house that is trained again as data comes.\n".to_owned();
     text += "# `mlflow-iot graph pipeline.toml` shows the stages inside, and docs/files.md explains these keys.\n";
     text += "\n[stages.presence]\n";
     text += &assignment("data", &data.into());
@@ -160,7 +169,12 @@ fn from_files(path: &Path, arguments: &Arguments) -> Result<(String, String), Fa
         entity,
         value: value.clone(),
     };
-    let wishes = Wishes { layout, label: arguments.label.clone(), timezone: arguments.timezone.clone() };
+    let wishes = Wishes {
+        layout,
+        label: arguments.label.clone(),
+        target: arguments.target,
+        timezone: arguments.timezone.clone(),
+    };
     let proposal = Proposal::of(path, &wishes).map_err(|error| {
         let (message, keys) = (error.to_string(), ["time", "dates", "decimal", "timezone", "entity"]);
         let named = keys
@@ -194,6 +208,10 @@ fn example(example: Example) -> (String, String) {
             (include_str!("../../pipelines/uci-occupancy.toml"), "mlflow-iot datasets fetch uci-occupancy && ")
         }
         Example::UciRoom => (include_str!("../../pipelines/uci-room.toml"), "mlflow-iot datasets fetch uci-room && "),
+        Example::HeadCount => {
+            (include_str!("../../pipelines/head-count.toml"), "mlflow-iot datasets fetch uci-room && ")
+        }
+        Example::Temperature => (include_str!("../../pipelines/temperature.toml"), ""),
     };
     (text.into(), format!("Wrote pipeline.toml. Next: {first}mlflow-iot run pipeline.toml"))
 }

@@ -6,7 +6,7 @@ use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
 use flow::{Error, Key, Operator, Seed, Span};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use stages::Stream;
+use stages::{Stream, Target, TargetKind};
 
 use crate::catalogue::Dataset;
 use crate::folder::Folder;
@@ -103,7 +103,9 @@ fn usual(path: &Path, layout: Layout, shapes: &Shapes) -> Result<(Folder, Shapin
     }
     let label = shapes.label.clone().map(|label| label.field().sources().to_vec()).unwrap_or_default();
     let timezone = Some(shapes.timezone.clone().unwrap_or("UTC".into()));
-    let (mut proposal, folder) = Proposal::with_folder(folder, &Wishes { layout, label, timezone })?;
+    // Classes are listed already, and need not be found.
+    let target = (shapes.target == Target::Presence).then_some(TargetKind::Presence);
+    let (mut proposal, folder) = Proposal::with_folder(folder, &Wishes { layout, label, target, timezone })?;
     proposal.settings.retain(|key, _| !KEYS.contains(&key.as_str()));
     let chosen: Shapes = serde_json::from_value(proposal.settings.into())?;
     let (step, hold, fields) = (chosen.step.unwrap_or(step), chosen.hold.unwrap_or(hold), chosen.listed());

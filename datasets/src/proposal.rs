@@ -5,7 +5,7 @@ use std::path::Path;
 
 use flow::{Error, Span, Time};
 use serde_json::{Map, Value as Json, json};
-use stages::MAX_FIELDS;
+use stages::{MAX_FIELDS, Target, TargetKind};
 
 use crate::autumn;
 use crate::cell::{is_among, is_named, mentions};
@@ -37,6 +37,8 @@ const RESTATED: f64 = 0.99;
 pub struct Wishes {
     pub layout: Layout,
     pub label: Vec<String>,
+    /// By default, it follows from the label.
+    pub target: Option<TargetKind>,
     pub timezone: Option<String>,
 }
 
@@ -233,14 +235,47 @@ fn labels<'a>(all: &'a [Named], wished: &[String]) -> Result<Vec<&'a Named>, Str
             ));
         }
     }
-    match found.iter().find(|named| !is_usable(named)) {
-        Some((name, series)) if series.is_numeric() => {
-            Err(format!("the label `{name}` must be 0 or 1, or a head count"))
+    Ok(found)
+}
+
+/// What some labels are, unless the `wish` does not suit them.
+fn target(labels: &[&Named], wish: Option<TargetKind>) -> Result<Target, String> {
+    let kind = |(name, series): &Named| match () {
+        () if is_tracker(name) || series.is_flag() => TargetKind::Presence,
+        () if series.is_count() && LABELS[..3].iter().chain(&["heads"]).any(|words| mentions(name, words)) => {
+            TargetKind::Presence
         }
-        Some((name, series)) => {
-            Err(format!("the label `{name}` must be on or off, and holds {}", listed(series.words.keys())))
-        }
-        None => Ok(found),
+        () if series.is_numeric() => TargetKind::Number,
+        () => TargetKind::Classes,
+    };
+    let (wish, mut classes) = (wish.or(labels.first().map(|label| kind(label))), Vec::new());
+    for named @ (name, series) in labels {
+        let rule = match wish {
+            _ if series.numbers + series.texts == 0 => "have some values",
+            Some(TargetKind::Presence) if kind(named) != TargetKind::Presence && !series.is_count() => {
+                "be on or off, or a head count, unless the `target` is another than presence"
+            }
+            Some(TargetKind::Number) if !series.is_numeric() => "hold numbers",
+            Some(TargetKind::Classes) if series.is_count() => {
+                classes.extend((0..=series.largest as i64).map(Json::from));
+                continue;
+            }
+            Some(TargetKind::Classes) if series.is_numeric() || series.words.len() > MAX_STATES => {
+                "be a count, or have up to 30 different words"
+            }
+            _ => {
+                classes.extend(series.words.keys().cloned().map(Json::from));
+                continue;
+            }
+        };
+        return Err(format!("the label `{name}` must {rule}"));
+    }
+    let mut seen = BTreeSet::new();
+    classes.retain(|class| seen.insert(class.to_string()));
+    match wish {
+        Some(TargetKind::Classes) => Ok(Target::try_from(json!({ "classes": classes }))?),
+        Some(TargetKind::Number) => Ok(Target::Number),
+        _ => Ok(Target::Presence),
     }
 }
 
@@ -333,12 +368,15 @@ impl Proposal {
         Ok(())
     }
 
-    fn choose_fields(&mut self, folder: &mut Folder, wished: &[String]) -> Result<(), String> {
+    fn choose_fields(&mut self, folder: &mut Folder, wishes: &Wishes) -> Result<(), String> {
         let all = gather(folder).map_err(|error| error.to_string())?;
-        let labels = labels(&all, wished)?;
+        let labels = labels(&all, &wishes.label)?;
+        let target = target(&labels, wishes.target)?;
         let mut classes = BTreeMap::new();
-        for (house, time, value) in
-            labels.iter().filter(|(name, _)| !is_tracker(name)).flat_map(|(_, series)| &series.points)
+        for (house, time, value) in labels
+            .iter()
+            .filter(|(name, _)| target == Target::Presence && !is_tracker(name))
+            .flat_map(|(_, series)| &series.points)
         {
             *classes.entry((*house, *time)).or_default() |= *value != 0.0;
         }
@@ -377,7 +415,7 @@ impl Proposal {
         // An amount belongs to its whole interval, which a shorter step would leave empty.
         let intervals = lists.get("amounts").into_iter().flatten().copied().filter(has_rate);
         let intervals = intervals.filter_map(|(_, series)| series.gap(0.5));
-        self.step = intervals.filter(|_| !is_logged && labels.is_empty()).fold(self.step, Span::max);
+        self.step = intervals.filter(|_| !is_logged && (labels.is_empty() || target == Target::Number)).fold(self.step, Span::max);
         let hold = hold_of(&used, self.step, is_logged);
         self.notes.push(match hold.as_str() {
             "forever" => format!("The step is {}, and each state holds until it changes.", self.step),
@@ -403,13 +441,28 @@ impl Proposal {
         let names: Vec<_> = labels.iter().map(|(name, _)| name.clone()).collect();
         self.has_label = !names.is_empty();
         if self.has_label {
+            let summed = kind(&labels[0].0, &labels[0].1).ok().filter(|list| ["counters", "amounts"].contains(list));
             let how = match &labels[..] {
+                _ if target == Target::Number => "the number in ",
+                _ if target != Target::Presence => "the class in ",
                 [(name, series)] if !series.is_flag() && !is_tracker(name) => "a count above 0 in ",
                 [_] => "",
                 _ => "any of ",
             };
             self.notes.push(format!("The label is {how}{}.", listed(&names)));
-            self.set("label", crate::Names::from(names));
+            match (
+                summed.filter(|_| target == Target::Number),
+                crate::mapping::slug(&names[0]),
+                crate::Names::from(names),
+            ) {
+                (Some(list), name, from) => {
+                    self.set("label", json!({ "name": name, "from": from, "kind": list.trim_end_matches('s') }))
+                }
+                (None, _, names) => self.set("label", names),
+            }
+            if target != Target::Presence {
+                self.set("target", target);
+            }
         }
         self.notes
             .extend((count == 0).then(|| "There are no other readings, so only daily routines can be learnt.".into()));
@@ -434,7 +487,7 @@ impl Proposal {
                 "This is `{}`, whose step, fields and label are built in. Data: {}.",
                 set.name, set.credit
             )),
-            None => proposal.choose_fields(&mut folder, &wishes.label).map_err(|cause| failure(path, cause))?,
+            None => proposal.choose_fields(&mut folder, wishes).map_err(|cause| failure(path, cause))?,
         }
         Ok((proposal, folder))
     }

@@ -95,7 +95,15 @@ mod tests {
         let fields = [from, "absent"].map(|name| Field::of(name, FieldKind::Reading)).into();
         let (step, hold, timezone) = (Span::minutes(1), Span::ZERO, String::from("Europe/Berlin"));
         let (houses, (layout, devices)) = ([("a".into(), timezone.clone())].into(), Default::default());
-        let shaping = Shaping { step, hold, presence_hold: hold, timezone, fields, label: None, target: stages::Target::Presence };
+        let shaping = Shaping {
+            step,
+            hold,
+            presence_hold: hold,
+            timezone,
+            fields,
+            label: None,
+            target: stages::Target::Presence,
+        };
         History { history: path.into(), layout, houses, takes_any: false, devices, shaping }.rows("".into())
     }
 
