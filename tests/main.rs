@@ -14,6 +14,7 @@ mod history;
 mod live;
 mod records;
 mod recovery;
+mod riot;
 mod simulation;
 mod stored;
 mod support;

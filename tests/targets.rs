@@ -141,3 +141,24 @@ fn an_outside_trainer_may_decline_but_not_answer_with_nonsense() {
     answer(json!({ "layers": [{ "weights": [[1]], "biases": [0] }] }));
     assert!(desk.fail("run pipeline.toml --out broken", 1).contains("layer 0 needs"));
 }
+
+#[test]
+fn a_model_from_a_users_crate_gets_the_whole_command() {
+    assert!(include_str!("../examples/own_model.rs").lines().count() < 40);
+    let program = std::path::Path::new(env!("CARGO_BIN_EXE_mlflow-iot")).with_file_name("examples/own_model");
+    let desk = with_heater("label = { name = 'on', from = 'mode', is = 'high' }\ntrainer.models = ['centroid']");
+    let own = |arguments: &str| {
+        let output =
+            std::process::Command::new(&program).args(arguments.split(' ')).current_dir(desk.path("")).output();
+        let output = output.expect("the example is missing; `cargo test` without a filter builds it");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    own("run pipeline.toml --out out");
+    assert!(figure(&desk.summary("out")["models"]["centroid"]["mcc"]) > 0.7);
+    assert_eq!(own("predict out/models/houses/heater --data heater.csv").lines().count(), 1 + 6 * 144);
+    desk.write("table.csv", "x,y\n1,0\n9,1\n2,0\n8,1\n");
+    assert!(own("train table.csv --label y --folds 2 --model centroid --json").contains("\"mcc\":1.0"));
+    assert!(desk.fail("check pipeline.toml", 2).contains("there is no model `centroid`"));
+    desk.fail("predict out/models/houses/heater --data heater.csv", 2);
+}

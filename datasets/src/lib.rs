@@ -8,6 +8,7 @@ mod gateway;
 mod history;
 mod input;
 mod layout;
+mod line_source;
 mod mapping;
 mod messages;
 mod notation;
@@ -48,8 +49,8 @@ pub use training::Table;
 pub use writer::{Columns, Parquet, TableWriter, csv_of};
 
 /// The sources and sinks of files and standard streams, and the stage that reads times.
-pub const KINDS: [Kind; 4] =
-    [Kind::of::<retime::Retime>(), Kind::of::<records::FileSource>(), Kind::of::<writer::FileSink>(), STDOUT];
+pub const KINDS: [Kind; 5] =
+    [Kind::of::<retime::Retime>(), Kind::of::<records::FileSource>(), Kind::of::<line_source::LineSource>(), Kind::of::<writer::FileSink>(), STDOUT];
 pub const STDOUT: Kind = Kind::of::<writer::Stdout>();
 
 /// An error about a file, which names it.

@@ -19,6 +19,7 @@ mod predictor;
 mod preprocessor;
 mod round;
 mod routine;
+pub mod sensors;
 mod status;
 mod stream;
 mod target;

@@ -1,6 +1,9 @@
 //! Records as text that only ever grows at its end.
 
-use flow::{Call, Error, Output, Schema};
+use std::io::Write;
+
+use flow::{Call, Encoding, Error, Output, Record, Schema};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::Columns;
@@ -25,6 +28,13 @@ pub(crate) struct Lines {
     style: Style,
     columns: Columns,
     pub written: Written,
+}
+
+/// A message that is an object or a list on one line of JSON stays as it came.
+fn whole_line<'a>(schema: &Schema, record: &'a Record) -> Option<&'a str> {
+    let bytes = schema.untouched(record).filter(|_| schema.encoding() == Some(Encoding::Json))?;
+    let line = str::from_utf8(bytes).ok().filter(|_| memchr::memchr2(b'\n', b'\r', bytes).is_none())?;
+    (line.starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(line).is_ok()).then_some(line)
 }
 
 impl Lines {
@@ -61,7 +71,11 @@ impl Lines {
         for record in &call.records {
             let start = text.len();
             text.extend(is_array.then_some(if self.written.has_begun { b',' } else { b'[' }));
-            match schema.write_line(record, &mut text) {
+            let written = match whole_line(schema, record) {
+                Some(line) => writeln!(text, "{line}").map_err(|cause| cause.to_string()),
+                None => schema.write_line(record, &mut text),
+            };
+            match written {
                 Ok(()) => self.written.has_begun = true,
                 Err(reason) => {
                     text.truncate(start);

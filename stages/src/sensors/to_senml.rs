@@ -1,0 +1,145 @@
+//! Writes records as SenML.
+
+use std::collections::BTreeMap;
+
+use flow::plan::{Blueprint, Fault, Site};
+use flow::{Encoding, Error, Operator, Output, Record, Schema, Stage, Type, Value};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Makes each record a SenML message in JSON, as in RFC 8428, with an entry for each field that is not null. The base name
+/// is the key and a colon. The base time is the field `time` if that is a number of seconds, or else the record's time.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToSenml {
+    /// The fields to write. By default, all that the plan knows.
+    fields: Vec<String>,
+    /// The units of fields, as in `{ temperature = "Cel" }`.
+    units: BTreeMap<String, String>,
+}
+
+struct Writer {
+    schema: Schema,
+    /// Each field's place, and its entry from after the brace up to the value.
+    entries: Vec<(usize, String)>,
+    time: Option<usize>,
+}
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-:./_".contains(&byte))
+}
+
+const NAMES: &str = "SenML allows only A-Z, a-z, 0-9 and after the first also - : . / _";
+
+impl ToSenml {
+    fn writer(mut self, schema: Schema) -> Result<Writer, Fault> {
+        let time = schema.position("time").filter(|at| schema.columns[*at].holds == Type::Number);
+        if self.fields.is_empty() {
+            let others = schema.known().iter().enumerate().filter(|(at, _)| Some(*at) != time);
+            self.fields.extend(others.map(|(_, column)| column.name.clone()));
+        }
+        Fault::unless(!self.fields.is_empty(), "inputs", "records with known fields; give their source some `fields`")?;
+        if let Some(name) = self.units.keys().find(|name| !self.fields.contains(name)) {
+            return Err(Fault::at(&["units", name], format!("`{name}` is not among the fields that are written")));
+        }
+        let entry = |name: &String| {
+            let at = schema.position(name).ok_or_else(|| Fault::no_field(&["fields"], name, &schema))?;
+            let label = match schema.columns[at].holds {
+                _ if !is_name(name) => {
+                    return Err(Fault::at(&["fields"], format!("`{name}` cannot be a name")).hint(NAMES));
+                }
+                Type::Number | Type::Integer => "v",
+                Type::Flag => "vb",
+                Type::Text | Type::Json => "vs",
+                other => return Err(Fault::at(&["fields"], format!("`{name}` holds {other}, which is not written"))),
+            };
+            let unit = self.units.get(name).map_or(String::new(), |unit| format!(r#""u":{},"#, json!(unit)));
+            Ok((at, format!(r#""n":"{name}",{unit}"{label}":"#)))
+        };
+        Ok(Writer { entries: self.fields.iter().map(entry).collect::<Result<_, _>>()?, time, schema })
+    }
+}
+
+impl Blueprint for ToSenml {
+    const NAME: &str = "to_senml";
+
+    fn build(self, site: &mut Site) -> Result<Operator, Fault> {
+        site.output(Schema::message(Encoding::Json));
+        self.writer(site.input()).map(Operator::stage)
+    }
+}
+
+impl Writer {
+    /// Nothing, if all fields are null.
+    fn write(&self, record: &Record) -> serde_json::Result<Option<Vec<u8>>> {
+        let (mut text, key) = (Vec::with_capacity(512), record.key.as_str());
+        let base: &[&str] = if key.is_empty() { &[r#"[{"bt":"#] } else { &[r#"[{"bn":""#, key, r#":","bt":"#] };
+        base.iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
+        let time = self.time.and_then(|at| record.values[at].number()).filter(|time| time.is_finite());
+        serde_json::to_writer(&mut text, &time.unwrap_or(record.time.0 as f64 / 1e6))?;
+        let (empty, mut joint) = (text.len(), ",");
+        for (at, start) in &self.entries {
+            let value = &record.values[*at];
+            if value.is_null() || value.number().is_some_and(|number| !number.is_finite()) {
+                continue;
+            }
+            text.extend_from_slice(std::mem::replace(&mut joint, "},{").as_bytes());
+            text.extend_from_slice(start.as_bytes());
+            match value {
+                Value::Flag(flag) => serde_json::to_writer(&mut text, flag),
+                Value::Integer(integer) => serde_json::to_writer(&mut text, integer),
+                Value::Number(number) => serde_json::to_writer(&mut text, number),
+                other => serde_json::to_writer(&mut text, &other.text()),
+            }?;
+        }
+        let has_entries = text.len() > empty;
+        text.extend_from_slice(b"}]");
+        Ok(has_entries.then_some(text))
+    }
+}
+
+impl Stage for Writer {
+    type State = ();
+
+    fn record(&self, (): &mut (), _: usize, mut record: Record, out: &mut Output) -> Result<(), Error> {
+        let is_named = record.key.as_str().is_empty() || is_name(record.key.as_str());
+        match self.write(&record)? {
+            _ if !is_named => {
+                out.reject(self.schema.reject(&record, format!("its key cannot be a base name; {NAMES}")))
+            }
+            None => out.reject(self.schema.reject(&record, "all its fields are null")),
+            Some(text) => {
+                record.values.clear();
+                record.values.push(Value::Bytes(text.into()));
+                out.send(0, record);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{conform, minute};
+
+    #[test]
+    fn each_type_has_its_label_and_a_null_has_no_entry() {
+        let schema = Schema::new([("t", Type::Number), ("n", Type::Integer), ("on", Type::Flag), ("who", Type::Text)]);
+        let writer = toml::from_str::<ToSenml>("units.t = 'Cel'").unwrap().writer(schema).unwrap();
+        let full = vec![Value::Number(-1.5), Value::Integer(2), Value::Flag(true), Value::Text("a\"\n".into())];
+        let sparse = vec![Value::Number(f64::NAN), Value::Null, Value::Flag(false), Value::Null];
+        let records = [("hall", full.clone()), ("", sparse), ("a\"b", full), ("empty", vec![Value::Null; 4])];
+        let sent =
+            conform(&writer, records.map(|(key, values)| (0, Record::new(key.into(), minute(1), values))).into());
+        let read = |record| Schema::message(Encoding::Json).rest(record).unwrap()["value"].clone();
+        let first = json!({ "bn": "hall:", "bt": 60.0, "n": "t", "u": "Cel", "v": -1.5 });
+        let expected = [
+            json!([first, { "n": "n", "v": 2 }, { "n": "on", "vb": true }, { "n": "who", "vs": "a\"\n" }]),
+            json!([{ "bt": 60.0, "n": "on", "vb": false }]),
+        ];
+        assert_eq!(sent[0].iter().map(read).collect::<Vec<_>>(), expected);
+    }
+}
