@@ -86,7 +86,7 @@ pub fn registry() -> Registry {
         .with(::datasets::KINDS)
         .with(connectors::store::KINDS)
         .with(connectors::sql::KINDS)
-        .with(stages::sensors::KINDS)
+        .with(::stages::sensors::KINDS)
         .with_composites(COMPOSITES)
 }
 

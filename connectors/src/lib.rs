@@ -15,7 +15,7 @@ mod zenoh;
 use flow::plan::Kind;
 pub use live::{Discovered, discover};
 
-pub const KINDS: [Kind; 8] = [
+pub const KINDS: [Kind; 9] = [
     live::KIND,
     home_assistant::KIND,
     Kind::of::<exec::Exec>(),

@@ -49,8 +49,13 @@ pub use training::Table;
 pub use writer::{Columns, Parquet, TableWriter, csv_of};
 
 /// The sources and sinks of files and standard streams, and the stage that reads times.
-pub const KINDS: [Kind; 5] =
-    [Kind::of::<retime::Retime>(), Kind::of::<records::FileSource>(), Kind::of::<line_source::LineSource>(), Kind::of::<writer::FileSink>(), STDOUT];
+pub const KINDS: [Kind; 5] = [
+    Kind::of::<retime::Retime>(),
+    Kind::of::<records::FileSource>(),
+    Kind::of::<line_source::LineSource>(),
+    Kind::of::<writer::FileSink>(),
+    STDOUT,
+];
 pub const STDOUT: Kind = Kind::of::<writer::Stdout>();
 
 /// An error about a file, which names it.

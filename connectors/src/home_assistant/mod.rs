@@ -54,6 +54,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         let hint = "give each its own `home_assistant` stage, with a `name`";
         draft.problem(Spot::Value(&["inputs"]), "two of these predict equally far ahead", hint);
     }
+    let is_presence = draft.schemas("status")?.iter().all(|schema| schema.about["target"] == "presence");
+    draft.require(is_presence, "inputs", "stages that predict presence; an `mqtt_sink` publishes other predictions");
     Some(vec![Member::new(&settings, [])])
 }
 
