@@ -104,8 +104,8 @@ fn train_finds_the_kind_of_label() {
     let train = |options: &str| -> Json {
         serde_json::from_str(&desk.succeed(&format!("train heater.csv --json {options}"))).unwrap()
     };
-    // What is left of the power is spread evenly over seven whole numbers.
-    assert!((1.9..2.6).contains(&figure(&train("--label watts --model lr")["lr"]["rmse"])));
+    // scikit-learn's ridge regression on standardised columns has 2.984.
+    assert!((2.97..3.0).contains(&figure(&train("--label watts --model lr")["lr"]["rmse"])));
     assert!(figure(&train("--label mode --model tree")["tree"]["mcc"]) > 0.99);
     assert!(desk.fail("train heater.csv --label mode --target number", 2).contains("holds words"));
 }
