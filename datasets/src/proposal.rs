@@ -415,7 +415,9 @@ impl Proposal {
         // An amount belongs to its whole interval, which a shorter step would leave empty.
         let intervals = lists.get("amounts").into_iter().flatten().copied().filter(has_rate);
         let intervals = intervals.filter_map(|(_, series)| series.gap(0.5));
-        self.step = intervals.filter(|_| !is_logged && (labels.is_empty() || target == Target::Number)).fold(self.step, Span::max);
+        self.step = intervals
+            .filter(|_| !is_logged && (labels.is_empty() || target == Target::Number))
+            .fold(self.step, Span::max);
         let hold = hold_of(&used, self.step, is_logged);
         self.notes.push(match hold.as_str() {
             "forever" => format!("The step is {}, and each state holds until it changes.", self.step),
