@@ -41,13 +41,13 @@ fn a_real_house_is_predicted_better_than_by_a_tuned_expert_and_a_saved_model_agr
 #[test]
 fn the_same_defaults_predict_two_offices() {
     let (Some(occupancy), Some(room)) = (data("uci-occupancy"), data("uci-room-occupancy")) else { return };
-    let settings = |text: &str| -> Vec<String> {
-        text.lines().filter(|line| !line.starts_with('#') && !line.starts_with("data")).map(String::from).collect()
+    let has_no_setting = |line: &str| {
+        line.is_empty() || ["#", "[stages.presence]", "data", "seed", "step"].iter().any(|own| line.starts_with(own))
     };
     for (example, folder, least) in [("uci-occupancy", occupancy, 0.9), ("uci-room", room, 0.85)] {
         let desk = Desk::empty();
         desk.succeed(&format!("init {example}"));
-        assert_eq!(settings(&desk.read("pipeline.toml")), settings(DEFAULT));
+        assert!(desk.read("pipeline.toml").lines().all(has_no_setting));
         assert!(desk.fail("run pipeline.toml", 2).contains("--data"));
         let mcc = desk.run("out", &format!("--data {folder}"))["mcc"].as_f64().unwrap();
         assert!(mcc > least, "{example}: {mcc}");
@@ -57,7 +57,7 @@ fn the_same_defaults_predict_two_offices() {
 #[test]
 fn a_forecast_is_scored_on_the_later_label_and_beats_same_as_now() {
     let Some(house) = data(HOUSE) else { return };
-    let desk = Desk::with(&DEFAULT.replace("inputs = [\"filler\"]", "inputs = [\"filler\"]\nhorizon = \"30m\""));
+    let desk = Desk::with(&DEFAULT.replace("# horizon", "horizon"));
     let (summary, rows) = (desk.run("out", &format!("--data {house}")), desk.predictions("out"));
     desk.succeed(&format!("datasets export pipeline.toml --data {house} --to rows.csv"));
     let label = |line: &str| {

@@ -13,12 +13,7 @@ fn onnxruntime_gives_the_probabilities_of_each_model_and_of_a_blend() {
     desk.write("house.csv", std::fs::read_to_string(house).unwrap().lines().take(2500).collect::<Vec<_>>().join("\n"));
     let all = DEFAULT.lines().find(|line| line.starts_with("models")).unwrap();
     let alone = |model| {
-        (
-            model,
-            DEFAULT
-                .replace(all, &format!("models = ['{model}']"))
-                .replace("[stages.comparator]", "[stages.comparator]\nblend = false"),
-        )
+        (model, DEFAULT.replace(all, &format!("models = ['{model}']\n[stages.presence.comparator]\nblend = false")))
     };
     for (name, pipeline) in
         ["lr", "svm", "knn", "tree", "forest", "mlp", "boost"].map(alone).into_iter().chain([("blend", DEFAULT.into())])

@@ -1,8 +1,6 @@
 //! A live pipeline on Mosquitto, with a step of one second.
 
 use std::collections::BTreeMap;
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::support::{
-    Desk, Row, Started, free_port, get, mosquitto, mqtt_connect, mqtt_packet, mqtt_text, signal, wait_until,
+    Desk, Row, Started, free_port, get, mosquitto, mqtt_connect, mqtt_publish as publish, signal, wait_until,
 };
 
 fn now() -> i64 {
@@ -20,11 +18,6 @@ fn now() -> i64 {
 /// What the sensors say at a second. It follows no period, so a reading in the wrong place shows.
 fn is_present(second: i64) -> bool {
     flow::Seed(0).numbered((second / 2) as u64).0.is_multiple_of(2) == (second % 2 == 0)
-}
-
-fn publish(stream: &mut TcpStream, topic: &str, payload: &str) {
-    stream.write_all(&mqtt_packet(0x32, &[&mqtt_text(topic)[..], &[0, 1], payload.as_bytes()].concat())).unwrap();
-    stream.read_exact(&mut [0; 4]).unwrap();
 }
 
 struct Home {

@@ -52,15 +52,21 @@ pub fn data(name: &str) -> Option<String> {
     if let Ok(path) = path.canonicalize() {
         return Some(path.to_str().unwrap().into());
     }
-    assert!(std::env::var_os("CI").is_none(), "{} is missing", path.display());
+    skip(&format!("set MLFLOW_IOT_DATA to a folder with {name}"));
+    None
+}
+
+/// Says that a test lacks something, which in CI is a failure.
+pub fn skip(remedy: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{remedy}");
     // Written directly, since the test harness hides what a passing test prints.
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::Write::write_all(
-        &mut std::io::stderr(),
-        format!("skipped {test}: set MLFLOW_IOT_DATA to a folder with {name}\n").as_bytes(),
-    )
-    .unwrap();
-    None
+    std::io::stderr().write_all(format!("skipped {test}: {remedy}\n").as_bytes()).unwrap();
+}
+
+/// A program of `examples/`, which `cargo test` builds.
+pub fn example_program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_mlflow-iot")).with_file_name("examples").join(name)
 }
 
 /// Waits for something that should take a moment. The limit only keeps a broken test from hanging.
@@ -144,9 +150,13 @@ impl Desk {
 
     /// Runs a script of `tests/python`, expects success, and gives the standard output.
     pub fn python(&self, arguments: &str) -> String {
+        self.python_of("python3".into(), arguments)
+    }
+
+    pub fn python_of(&self, interpreter: std::ffi::OsString, arguments: &str) -> String {
         let mut words = arguments.split_whitespace();
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/python").join(words.next().unwrap());
-        let mut python = Command::new("python3");
+        let mut python = Command::new(interpreter);
         let output = python
             .arg(script)
             .args(words)
@@ -292,6 +302,12 @@ pub fn mqtt_packet(kind: u8, body: &[u8]) -> Vec<u8> {
     let rests = std::iter::successors(Some(body.len()), |rest| Some(rest >> 7).filter(|rest| *rest > 0));
     let length = rests.map(|rest| rest as u8 & 127 | if rest > 127 { 128 } else { 0 });
     [kind].into_iter().chain(length).chain(body.iter().copied()).collect()
+}
+
+/// Publishes at QoS 1, and waits for the broker's answer.
+pub fn mqtt_publish(stream: &mut TcpStream, topic: &str, payload: &str) {
+    stream.write_all(&mqtt_packet(0x32, &[&mqtt_text(topic)[..], &[0, 1], payload.as_bytes()].concat())).unwrap();
+    stream.read_exact(&mut [0; 4]).unwrap();
 }
 
 /// A connection to a broker on loopback, if it admits the user `run` with this password, or a guest without one.

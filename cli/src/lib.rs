@@ -23,6 +23,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+pub use flow;
 use flow::plan::Registry;
 pub use models;
 

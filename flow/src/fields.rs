@@ -99,7 +99,12 @@ struct Object<'a>(&'a Schema, &'a Record, Fields);
 
 impl Serialize for Object<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        let (Self(schema, record, rest), mut map) = (self, to.serialize_map(None)?);
+        let Self(schema, record, rest) = self;
+        let is_own = |name: &str| schema.keyed.as_ref().is_some_and(|key| [key, "time"].contains(&name));
+        let mut others = rest.iter().filter(|(name, _)| schema.position(name).is_none() && !is_own(name));
+        // Small CBOR decoders need to be told the length.
+        let length = 2 * usize::from(schema.keyed.is_some()) + schema.known().len() + others.clone().count();
+        let mut map = to.serialize_map(Some(length))?;
         if let Some(name) = &schema.keyed {
             map.serialize_entry(name, &record.key)?;
             map.serialize_entry("time", &record.time.timestamp())?;
@@ -107,7 +112,6 @@ impl Serialize for Object<'_> {
         for (column, value) in schema.known().iter().zip(&record.values) {
             map.serialize_entry(&column.name, &Cell(value, column.holds))?;
         }
-        let mut others = rest.iter().filter(|(name, _)| schema.position(name).is_none());
         others.try_for_each(|(name, value)| map.serialize_entry(name, value))?;
         map.end()
     }

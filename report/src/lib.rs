@@ -4,6 +4,7 @@ mod baseline;
 mod calendar;
 mod chart;
 mod compare;
+mod flows;
 mod html;
 mod predictions;
 mod progress;

@@ -14,6 +14,7 @@ use stages::comparator::{ROUNDS, model_name};
 use stages::gateway::Counts;
 use stages::{Stream, Target, prediction_columns};
 
+use crate::flows::Flows;
 use crate::html::{self, Details};
 use crate::predictions::{Scorer, Tallies};
 use crate::rounds::{Entrant, Latest, Rounds};
@@ -45,6 +46,12 @@ pub struct Summary {
     pub restarts: u64,
     pub models: BTreeMap<String, Entrant>,
     pub houses: BTreeMap<String, House>,
+    pub stages: Flows,
+    /// Whether the pipeline predicts anything.
+    #[serde(skip)]
+    pub predicts: bool,
+    /// What a live gateway was sent and had no field for.
+    pub unused: Vec<String>,
     pub links: Vec<LinkSummary>,
     /// From a row's leaving its gateway to its prediction's being logged.
     pub latency_us: Percentiles,
@@ -237,10 +244,18 @@ impl Summary {
             (0..plan.nodes.len()).map(|node| measures.outstanding(plan, node)).sum(),
             plan.links().into_iter().zip(&measures.links),
         );
+        let (stages, predicts) = (Flows::of(plan, &measures), plan.outlets().any(|outlet| plan.outlet(outlet).kept));
+        let digest = if predicts { digest } else { stages.digest() };
+        let unused = plan
+            .of_kind(datasets::GATEWAY.name)
+            .filter_map(|node| measures.standings[node].figures["unused"].as_object());
         let summary = Self {
+            stages,
+            predicts,
+            unused: unused.flat_map(|names| names.keys().cloned()).collect(),
             links: links.map(|(link, measured)| summarise_link(plan, &measures, link, measured)).collect(),
             latency_us: (&measures.latencies).into(),
-            verdict: all.verdict(&target, horizon.is_some() && target != Target::Presence),
+            verdict: if predicts { all.verdict(&target, horizon.is_some() && target != Target::Presence) } else { String::new() },
             target,
             transport: measures.transport.clone(),
             seconds: measures.seconds,

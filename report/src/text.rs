@@ -45,7 +45,7 @@ fn link_cells(link: &LinkSummary) -> Vec<String> {
 }
 
 /// Lays out headings and rows, for the terminal or for a page.
-type Layout = fn(&[&str], Vec<Vec<String>>) -> String;
+pub(crate) type Layout = fn(&[&str], Vec<Vec<String>>) -> String;
 
 impl Summary {
     pub(crate) fn score_name(&self) -> &'static str {
@@ -94,10 +94,8 @@ impl Summary {
     }
 }
 
-impl Display for Summary {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let tables = [self.model_table(table), self.link_table(table), self.house_table(table)];
-        tables.iter().filter(|table| table.lines().count() > 1).try_for_each(|table| writeln!(f, "{table}"))?;
+impl Summary {
+    fn write_scores(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let features = self
             .result
             .features
@@ -124,13 +122,26 @@ impl Display for Summary {
             self.rounds, self.contests, self.promotions
         )?;
         let ahead = self.horizon.map_or(String::new(), |horizon| format!(", {horizon} ahead"));
-        writeln!(
-            f,
-            "Out-of-sample {}{ahead}: {}. {}",
-            self.score_name(),
-            figure(self.result.scores.headline(), 3),
-            self.verdict
-        )?;
+        let score = figure(self.result.scores.headline(), 3);
+        writeln!(f, "Out-of-sample {}{ahead}: {score}. {}", self.score_name(), self.verdict)
+    }
+}
+
+impl Display for Summary {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let last = if self.predicts { self.house_table(table) } else { self.stages.table(table) };
+        let tables = [self.model_table(table), self.link_table(table), last];
+        tables.iter().filter(|table| table.lines().count() > 1).try_for_each(|table| writeln!(f, "{table}"))?;
+        if self.predicts {
+            self.write_scores(f)?;
+        } else {
+            let state = if self.complete { "Finished in" } else { "So far:" };
+            writeln!(f, "{state} {:.1} s over {}", self.seconds, self.transport)?;
+        }
+        if !self.unused.is_empty() {
+            let more = if self.unused.len() > 10 { ", and more in summary.json" } else { "" };
+            writeln!(f, "Not used: {}{more}", self.unused[..self.unused.len().min(10)].join(", ").escape_debug())?;
+        }
         let place = if self.rejected > 0 { " (see rejects.jsonl)" } else { "" };
         writeln!(f, "Lost: {}, rejected: {}{place}, restarts: {}", self.lost, grouped(self.rejected), self.restarts)?;
         for (name, error) in self.processes.iter().filter_map(|(name, process)| Some((name, process.retired.as_ref()?)))

@@ -16,6 +16,8 @@ pub struct Inbox {
     pub(super) watermark: Time,
     /// How many records the node has taken.
     pub(super) taken: u64,
+    /// The time of the last of them.
+    pub(super) last: Time,
     /// How many of those and of the queue came from an earlier plan.
     pub(super) inherited: u64,
     /// Its writer pauses while this many records wait, or a few that are large.
@@ -25,7 +27,15 @@ pub struct Inbox {
 
 impl Inbox {
     pub(super) fn new(room: usize) -> Self {
-        Self { queue: VecDeque::new(), watermark: Time::START, taken: 0, inherited: 0, room, weight: 0 }
+        Self {
+            queue: VecDeque::new(),
+            watermark: Time::START,
+            taken: 0,
+            last: Time::START,
+            inherited: 0,
+            room,
+            weight: 0,
+        }
     }
 
     /// Whether a link should bring more. Only a service, which takes many records at once, has them gathered.
@@ -39,7 +49,7 @@ impl Inbox {
 
     pub(super) fn take(&mut self) -> Option<Record> {
         let record = self.queue.pop_front()?;
-        (self.taken, self.weight) = (self.taken + 1, self.weight - record.weight());
+        (self.taken, self.last, self.weight) = (self.taken + 1, record.time, self.weight - record.weight());
         Some(record)
     }
 

@@ -24,20 +24,27 @@ impl Delay {
 }
 
 impl Node {
-    /// The earliest time of its next record. Its loops close when its other inputs have ended.
+    /// The earliest time of its next record. Its loops close once its other inputs have ended, after the time of their
+    /// last record.
     pub(super) fn earliest(&self) -> Time {
         let earliest = |inboxes: &[Inbox]| inboxes.iter().map(Inbox::earliest).min().unwrap_or(Time::END);
-        if earliest(&self.inboxes[..self.outside]) == Time::END {
+        let next = earliest(&self.inboxes[..self.forward]);
+        if earliest(&self.inboxes[..self.outside]) == Time::END && next > self.last_outside() {
             Time::END
         } else {
-            earliest(&self.inboxes[..self.forward])
+            next
         }
     }
 
-    /// A record that has come round is taken only if a later one from outside follows, which no watermark can show.
+    fn last_outside(&self) -> Time {
+        self.inboxes[..self.outside].iter().map(|inbox| inbox.last).max().unwrap_or(Time::START)
+    }
+
+    /// A record that has come round is taken only if one from outside is at least as late, which no watermark can show.
     pub(super) fn awaits_outside(&self, input: usize) -> bool {
         (self.outside..self.forward).contains(&input)
             && self.inboxes[..self.outside].iter().all(|inbox| inbox.queue.is_empty())
+            && self.inboxes[input].earliest() > self.last_outside()
     }
 }
 

@@ -52,6 +52,8 @@ fn rows(schema: &Json, prefix: &str, text: &mut String) {
             _ if is_needed => "needed".into(),
             Json::Null | Json::Object(_) => String::new(),
             Json::Array(items) if items.is_empty() || items[0].is_object() => String::new(),
+            // Most of these are `f32`, whose longer form has digits that nobody wrote.
+            Json::Number(number) if number.is_f64() => format!("`{}`", number.as_f64().unwrap_or_default() as f32),
             usual => format!("`{usual}`"),
         };
         let cells = [format!("`{prefix}{key}`"), takes(own).join(", "), usual, one_line(own)];

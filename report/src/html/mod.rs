@@ -107,6 +107,9 @@ fn data(summary: &Summary, details: &Details) -> String {
     };
     let mut html =
         table(&["house", ">rows", ">labelled", ">gaps over 1 h", ">in all", "longest"], summary.houses.iter().map(row));
+    if summary.houses.is_empty() {
+        html.clear();
+    }
     html += &note(&format!("Rejects: {}. Restarts: {}.", grouped(summary.rejected), summary.restarts));
     if !details.rejects.is_empty() {
         html += &table(
@@ -125,10 +128,13 @@ pub fn report(plan: &Plan, summary: &Summary, details: &Details) -> String {
             ("Features that matter, over all houses", house::importance(&summary.result)),
         ]
     });
-    let body = [
+    let learning = [
         tiles(summary),
         section("Houses", &houses(summary, details)),
         section("Models", &(summary.model_table(table) + figures(overall.into_iter().flatten()).as_str())),
+    ];
+    let body = [
+        if summary.predicts { learning.concat() } else { section("Stages", &summary.stages.table(table)) },
         section("Links", &links(plan, summary, &details.measures)),
         section("Data", &data(summary, details)),
         summary.credits.iter().map(|credit| note(&format!("Data: {credit}"))).collect(),
