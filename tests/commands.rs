@@ -4,10 +4,17 @@ use crate::support::{Desk, TINY, data};
 
 #[test]
 fn every_example_is_written_once_and_is_sound() {
-    for example in ["", "paper", "uci-occupancy", "uci-room"] {
+    for example in ["", "paper", "uci-occupancy", "uci-room", "home", "dataflow", "mqtt-to-postgres"] {
         let desk = Desk::empty();
         desk.succeed(&format!("init {example}"));
-        assert!(desk.succeed("check pipeline.toml").contains("is sound"));
+        assert!(
+            desk.command("check pipeline.toml")
+                .envs([("MQTT_URL", "hub"), ("DATABASE_URL", "sqlite:a.db")])
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
         assert!(desk.fail("init", 2).contains("exists already"));
     }
 }

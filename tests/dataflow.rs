@@ -111,6 +111,7 @@ fn a_live_recording_replays_as_it_ran_and_through_other_settings() {
 #[test]
 fn a_program_with_a_kind_of_its_own_has_every_command() {
     let desk = Desk::empty();
+    assert!(include_str!("../examples/own_stage.rs").lines().count() < 40);
     let own = |arguments: &[&str]| {
         let output =
             Command::new(example_program("own_stage")).args(arguments).current_dir(desk.path("")).output().unwrap();

@@ -13,7 +13,8 @@ use serde_json::{Value as Json, json};
 
 use crate::support::{Desk, Random, TINY, effort};
 
-/// Each stage reads the file sources `a` and `b`. `tests/python/kinds_agree.py` has a query for each.
+/// Each stage reads the file sources `a` and `b`. `tests/python/kinds_agree.py` has a query for each general
+/// one, and `riot` checks the values of the others.
 const GENERAL: &str = include_str!("kinds.toml");
 
 /// The records of each outlet, and the effects of each node.

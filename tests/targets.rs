@@ -145,7 +145,7 @@ fn an_outside_trainer_may_decline_but_not_answer_with_nonsense() {
 #[test]
 fn a_model_from_a_users_crate_gets_the_whole_command() {
     assert!(include_str!("../examples/own_model.rs").lines().count() < 40);
-    let program = std::path::Path::new(env!("CARGO_BIN_EXE_mlflow-iot")).with_file_name("examples/own_model");
+    let program = crate::support::example_program("own_model");
     let desk = with_heater("label = { name = 'on', from = 'mode', is = 'high' }\ntrainer.models = ['centroid']");
     let own = |arguments: &str| {
         let output =

@@ -67,6 +67,10 @@ enum Example {
     Pipeline,
     /// A live home, from zigbee2mqtt to Home Assistant
     Home,
+    /// A small dataflow of your own, to start from
+    Dataflow,
+    /// A bridge from MQTT to a table
+    MqttToPostgres,
     /// The published protocol, as a baseline
     Paper,
     /// The best defaults, for UCI Occupancy Detection
@@ -203,6 +207,10 @@ fn example(example: Example) -> (String, String) {
     let (text, first) = match example {
         Example::Pipeline => (include_str!("../../pipelines/pipeline.toml"), ""),
         Example::Home => (HOME, "MQTT_URL=mqtt://HOST "),
+        Example::Dataflow => (include_str!("../../pipelines/dataflow/windows.toml"), ""),
+        Example::MqttToPostgres => {
+            (include_str!("../../pipelines/mqtt-to-postgres.toml"), "MQTT_URL=… DATABASE_URL=… ")
+        }
         Example::Paper => (include_str!("../../pipelines/paper.toml"), ""),
         Example::UciOccupancy => {
             (include_str!("../../pipelines/uci-occupancy.toml"), "mlflow-iot datasets fetch uci-occupancy && ")

@@ -255,7 +255,11 @@ impl Summary {
             unused: unused.flat_map(|names| names.keys().cloned()).collect(),
             links: links.map(|(link, measured)| summarise_link(plan, &measures, link, measured)).collect(),
             latency_us: (&measures.latencies).into(),
-            verdict: if predicts { all.verdict(&target, horizon.is_some() && target != Target::Presence) } else { String::new() },
+            verdict: if predicts {
+                all.verdict(&target, horizon.is_some() && target != Target::Presence)
+            } else {
+                String::new()
+            },
             target,
             transport: measures.transport.clone(),
             seconds: measures.seconds,
