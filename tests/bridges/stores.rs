@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{ChildStdout, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
@@ -11,6 +12,7 @@ use crate::support::{Desk, Started, free_port, mosquitto, signal, wait_until};
 
 /// Azure wants it in Base64.
 const KEY: &str = "c2VzYW1lLTEtc2VzYW1l";
+const PARTS: [&str; 4] = ["s3", "master", "volume", "filer"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Flavour {
@@ -90,9 +92,20 @@ fn has_seaweedfs() -> bool {
 fn answer(port: u16, path: &str) -> String {
     let mut text = String::new();
     let _ = TcpStream::connect(("127.0.0.1", port)).and_then(|mut stream| {
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut text))
+        stream.set_read_timeout(Some(Duration::from_millis(300)))?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        stream.read_to_string(&mut text)
     });
     text
+}
+
+/// SeaweedFS leaves a socket for each of its parts.
+impl Drop for Store {
+    fn drop(&mut self) {
+        for (part, port) in PARTS.iter().zip(&self.ports[4..]).filter(|_| self.flavour == Flavour::S3) {
+            let _ = std::fs::remove_file(format!("/tmp/seaweedfs-{part}-grpc-{port}.sock"));
+        }
+    }
 }
 
 impl Server for Store {
@@ -108,7 +121,7 @@ impl Server for Store {
         let line = match self.flavour {
             Flavour::Folder => return,
             Flavour::S3 => {
-                let parts = ["s3", "master", "volume", "filer"].iter().zip(self.ports.iter().zip(&self.ports[4..]));
+                let parts = PARTS.iter().zip(self.ports.iter().zip(&self.ports[4..]));
                 let ports = parts.map(|(part, (http, grpc))| format!("-{part}.port={http} -{part}.port.grpc={grpc} "));
                 "weed server -ip=127.0.0.1 -dir=. -master.telemetry=false -master.peers=none -master.volumeSizeLimitMB=8 \
                  -master.electionTimeout=100ms -master.heartbeatInterval=20ms -volume.max=40 -volume.minFreeSpace=0 \

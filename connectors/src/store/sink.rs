@@ -139,3 +139,39 @@ impl Service for Sink {
         self.every
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use flow::{Seed, Time, Type, Value};
+
+    use super::*;
+
+    #[test]
+    fn lost_calls_that_come_again_in_other_portions_leave_each_record_once() {
+        for seed in (0..20).map(Seed) {
+            let (folder, random) = (tempfile::tempdir().unwrap(), |name, at: u64| seed.named(name).numbered(at).0);
+            let place = Place { url: String::new(), home: Home::Folder(folder.path().into()), prefix: Path::default() };
+            let (format, schema) = (Format::Jsonl, Schema::new([("n", Type::Integer)]));
+            let mut sink = Sink { place, format, partition: Partition::Day, every: Span::ZERO, schema, started: None };
+            sink.start(Start { name: "run".into(), wake: Arc::new(|| ()), tell: Arc::new(drop) }, &Json::Null).unwrap();
+            let record = |n: u64| {
+                let time = Time(0) + Span::days((random("day", n) % 3) as i64);
+                Record::new("".into(), time, vec![Value::Integer(n as i64)])
+            };
+            let (mut first, mut calls) = (0, 0);
+            while first < 30 {
+                let end = 30.min(first + 1 + random("size", calls) % 12);
+                let records = (first..end).map(record).collect();
+                sink.call(&Call { input: 0, first, records, clock: Time(0), is_last: false }, &mut Output::default()).unwrap();
+                (first, calls) = (if random("crash", calls) % 2 == 0 { first } else { end }, calls + 1);
+            }
+            let files = folder.path().read_dir().unwrap().flatten().flat_map(|day| day.path().read_dir()).flatten();
+            let text: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+            let mut found: Vec<_> = text.lines().map(|line| line.parse::<Json>().unwrap()["n"].as_u64().unwrap()).collect();
+            found.sort();
+            assert_eq!(found, Vec::from_iter(0..30));
+        }
+    }
+}
