@@ -112,6 +112,17 @@ def offices(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"{name} clock-only MCC", summary["clock_baseline"]["mcc"])
 
 
+def targets(bench: Bench) -> Iterator[Figure]:
+    heads = bench.run(example("head-count"), "--data", DATA / "uci-room-occupancy").summary
+    yield Figure("head count, MCC", heads["mcc"], least=heads["clock_baseline"]["mcc"])
+    yield Figure("head count, clock-only MCC", heads["clock_baseline"]["mcc"])
+    for file in sorted(HOUSE.parent.glob("*.csv")):
+        ahead = bench.run(example("temperature"), "--data", file).summary
+        for score in ["rmse", "mae"]:
+            yield Figure(f"{file.stem} temperature, {score}", ahead[score], most=ahead["same_as_now"][score])
+            yield Figure("the same for 'same as now'", ahead["same_as_now"][score])
+
+
 def simulated(bench: Bench) -> Iterator[Figure]:
     for transport in TRANSPORTS:
         run = bench.run(example("pipeline"), "--transport", transport)
@@ -185,7 +196,7 @@ def recovery(bench: Bench) -> Iterator[Figure]:
 
 
 BENCHES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    bench.__name__: bench for bench in [paper, house, offices, simulated, recovery, scaling, year]
+    bench.__name__: bench for bench in [paper, house, offices, targets, simulated, recovery, scaling, year]
 }
 
 

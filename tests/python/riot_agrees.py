@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,10 @@ LIMITS = {
 FIELDS = list(LIMITS)
 
 
+def lines(file):
+    return Path(file).read_text().splitlines()
+
+
 def message(line):
     pack = json.loads(line.split(",", 1)[1])
     return {"time": pack["bt"] / 1000} | {own["n"]: own.get("sv") or float(own["v"]) for own in pack["e"]}
@@ -27,11 +32,11 @@ def same(found, expected):
 
 
 def etl(rows, sensors, places, written, database):
-    packs = [json.loads(line) for line in open(written)]
+    packs = [json.loads(line) for line in lines(written)]
     entries = [{"time": pack[0]["bt"]} | {own["n"]: own.get("v", own.get("vs")) for own in pack} for pack in packs]
     found = pd.DataFrame(entries)
     assert [pack[0]["bn"] for pack in packs] == [f"{source}:" for source in found["source"]]
-    known, passed = set(open(sensors).read().split()), set(found["source"])
+    known, passed = set(lines(sensors)), set(found["source"])
     strangers = set(rows["source"]) - known
     assert strangers and len(passed - known) <= 0.03 * len(strangers)
 
@@ -74,4 +79,4 @@ def stats(rows):
     same(read("forecasts"), rows)
 
 
-{"etl": etl, "stats": stats}[sys.argv[1]](pd.DataFrame(map(message, open(sys.argv[2]))), *sys.argv[3:])
+{"etl": etl, "stats": stats}[sys.argv[1]](pd.DataFrame(map(message, lines(sys.argv[2]))), *sys.argv[3:])

@@ -6,6 +6,7 @@ ONNX file.
 
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -13,7 +14,7 @@ import pandas as pd
 from sklearn import metrics
 
 run, exported, column, again, model = sys.argv[1:]
-summary = json.load(open(f"{run}/summary.json"))
+summary = json.loads(Path(run, "summary.json").read_text())
 served = pd.read_parquet(f"{run}/predictions.parquet").set_index("time")
 labels = pd.read_parquet(exported).set_index("time")[column].dropna()
 scored = served.dropna(subset="label")
