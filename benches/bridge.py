@@ -106,11 +106,11 @@ class Rig:
         self.scratch, self.port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
         self.scratch.chmod(0o777)
         port, options = free_port(), {"cwd": self.scratch, "user": POSTGRES_USER, "stdout": subprocess.DEVNULL}
-        psutil.Popen([POSTGRES / "initdb", *"-D data -U iot -A trust -E UTF8 --no-locale".split()], **options).wait()
+        psutil.Popen([POSTGRES / "initdb", "-D", "data", "--username=iot", "--auth=trust", "--no-locale"], **options).wait()
         server = f"-D data -h 127.0.0.1 -p {port} -k . -c wal_level=logical".split()
         stack.enter_context(running(POSTGRES / "postgres", *server, stderr=subprocess.DEVNULL, **options))
         self.url = f"postgres://iot@127.0.0.1:{port}/postgres"
-        wait_until(lambda: subprocess.run([POSTGRES / "pg_isready", "-qd", self.url]).returncode == 0)
+        wait_until(lambda: subprocess.call([POSTGRES / "pg_isready", "-qd", self.url]) == 0)
         self.database = stack.enter_context(psycopg.connect(self.url, autocommit=True))
 
     def ask(self, query: str) -> int:
@@ -185,7 +185,7 @@ class Rig:
         """Gathers the milliseconds from each row's `ts` until logical decoding shows it, as it does once it is synced."""
         found: list[float] = []
         self.database.execute("SELECT pg_create_logical_replication_slot('seen', 'test_decoding')")
-        options = "--slot seen --start --file - --fsync-interval 0 --no-loop".split()
+        options = ["--slot=seen", "--start", "--file=-", "--fsync-interval=0", "--no-loop"]
         command = POSTGRES / "pg_recvlogical", "-d", self.url, *options
         with running(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as decoder:
 

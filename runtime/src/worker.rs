@@ -199,10 +199,12 @@ impl<'a> Worker<'a> {
         for journal in &mut self.journals {
             moved |= journal.turn(&mut self.dataflow, clock)?;
         }
+        moved |= self.dataflow.step(more)?;
+        // After the stages, so that what they have sent does not wait for the journals' next sync.
         for errand in &mut self.errands {
             moved |= errand.turn(&mut self.dataflow)?;
         }
-        Ok(self.dataflow.step(more)? || moved)
+        Ok(moved)
     }
 
     /// Whether an outlet has gathered a whole batch.

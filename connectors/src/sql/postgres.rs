@@ -80,6 +80,7 @@ impl Server {
         // A server that vanishes without a word is otherwise waited for during hours.
         config.keepalives_idle(config.get_keepalives_idle().min(PATIENCE)).keepalives_interval(PATIENCE);
         config.keepalives_retries(config.get_keepalives_retries().unwrap_or(3));
+        config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(30 * PATIENCE));
         Ok(Self { config, tls })
     }
 

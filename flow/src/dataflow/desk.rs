@@ -10,8 +10,8 @@ use crate::batch::USUAL_BYTES;
 use crate::stage::Running;
 use crate::{Call, Effect, Error, Output, Record, Reject, Service, Span, Start, Time};
 
-/// Each call ends with a sync, so under load it is large.
-const LARGEST_CALL: usize = 16_384;
+/// Each call ends with a sync, so under load it is large. Larger ones only cost memory.
+const LARGEST_CALL: usize = 4096;
 /// One call is being answered, and the next is ready.
 const OPEN_CALLS: usize = 2;
 pub(super) const ROOM: usize = (OPEN_CALLS + 1) * LARGEST_CALL;
