@@ -88,6 +88,8 @@ pub fn registry() -> Registry {
         .with(connectors::store::KINDS)
         .with(connectors::sql::KINDS)
         .with(::stages::sensors::KINDS)
+        .with(connectors::BRIDGES.iter().copied())
+        .with_optional(connectors::OPTIONAL)
         .with_composites(COMPOSITES)
 }
 

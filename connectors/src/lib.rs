@@ -1,15 +1,20 @@
 //! Outside systems, a module each, and the live gateway that reads from them.
 
+mod arrivals;
 pub mod download;
 pub mod exec;
 pub mod home_assistant;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod live;
 mod message;
 pub mod mlflow;
 pub mod mqtt;
+mod ros;
 pub mod sql;
 mod stdin;
 pub mod store;
+mod unpacking;
 mod zenoh;
 
 use flow::plan::Kind;
@@ -26,3 +31,21 @@ pub const KINDS: [Kind; 9] = [
     Kind::of::<zenoh::Source>(),
     Kind::of::<zenoh::Sink>(),
 ];
+
+/// Those of ROS and Kafka that this build has.
+pub const BRIDGES: &[Kind] = &[
+    Kind::of::<ros::Ros1Source>(),
+    Kind::of::<ros::Ros1Sink>(),
+    #[cfg(feature = "ros2")]
+    Kind::of::<ros::Ros2Source>(),
+    #[cfg(feature = "ros2")]
+    Kind::of::<ros::Ros2Sink>(),
+    #[cfg(feature = "kafka")]
+    Kind::of::<kafka::KafkaSource>(),
+    #[cfg(feature = "kafka")]
+    Kind::of::<kafka::KafkaSink>(),
+];
+
+/// The kinds that need a cargo feature, each with its name.
+pub const OPTIONAL: [(&str, &str); 4] =
+    [("kafka_source", "kafka"), ("kafka_sink", "kafka"), ("ros2_source", "ros2"), ("ros2_sink", "ros2")];

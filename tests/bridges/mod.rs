@@ -2,8 +2,14 @@
 
 mod conformance;
 mod databases;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod mqtt;
+mod peer;
 mod promises;
+mod ros;
+#[cfg(feature = "ros2")]
+mod ros2;
 mod sql;
 mod stores;
 mod zenoh;

@@ -103,3 +103,13 @@ fn while_a_sink_is_down_data_waits_on_disk_up_to_the_limit_and_then_in_the_sourc
     span.carries(&mut bridge);
     assert!(bridge.rejects().is_empty());
 }
+
+#[test]
+fn a_kind_that_the_build_lacks_says_how_to_install_it() {
+    let registry = flow::plan::Registry::default().with_optional(connectors::OPTIONAL);
+    for (kind, feature) in [("kafka_source", "kafka"), ("ros2_sink", "ros2")] {
+        let plan = flow::plan::compile(&format!("[stages.{kind}]\ntopic = 'a'"), &Default::default(), &registry);
+        let said = plan.err().unwrap().to_string();
+        assert!(said.contains(&format!("cargo install --path . --features {feature}")), "{said}");
+    }
+}

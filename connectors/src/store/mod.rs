@@ -110,8 +110,7 @@ impl Place {
             _ => Home::Folder(site.path(rest)),
         };
         if !cfg!(feature = "cloud") && scheme != "file" {
-            let fault = Fault::at(&["url"], "this build has no S3 or Azure");
-            return Err(fault.hint("install it again with `--features cloud` after `cargo install`"));
+            return Err(Fault::needs_feature(&["url"], "a store in S3 or Azure", "cloud"));
         }
         Ok(Self { url, home, prefix })
     }

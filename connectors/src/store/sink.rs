@@ -164,12 +164,14 @@ mod tests {
             while first < 30 {
                 let end = 30.min(first + 1 + random("size", calls) % 12);
                 let records = (first..end).map(record).collect();
-                sink.call(&Call { input: 0, first, records, clock: Time(0), is_last: false }, &mut Output::default()).unwrap();
+                sink.call(&Call { input: 0, first, records, clock: Time(0), is_last: false }, &mut Output::default())
+                    .unwrap();
                 (first, calls) = (if random("crash", calls) % 2 == 0 { first } else { end }, calls + 1);
             }
             let files = folder.path().read_dir().unwrap().flatten().flat_map(|day| day.path().read_dir()).flatten();
             let text: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-            let mut found: Vec<_> = text.lines().map(|line| line.parse::<Json>().unwrap()["n"].as_u64().unwrap()).collect();
+            let mut found: Vec<_> =
+                text.lines().map(|line| line.parse::<Json>().unwrap()["n"].as_u64().unwrap()).collect();
             found.sort();
             assert_eq!(found, Vec::from_iter(0..30));
         }

@@ -45,7 +45,7 @@ pub struct Fault {
     /// The text at that path, and a byte in it.
     within: Option<(String, usize)>,
     pub message: String,
-    hint: String,
+    pub(super) hint: String,
 }
 
 impl Fault {
@@ -70,6 +70,12 @@ impl Fault {
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: hint.into(), ..self }
+    }
+
+    /// For `what` this build cannot do, since it lacks a cargo feature.
+    pub fn needs_feature(path: &[&str], what: &str, feature: &str) -> Self {
+        Self::at(path, format!("{what} needs the feature `{feature}`, which this build lacks"))
+            .hint(format!("in the source folder of mlflow-iot, run `cargo install --path . --features {feature}`"))
     }
 
     pub fn no_field(path: &[&str], name: &str, schema: &Schema) -> Self {

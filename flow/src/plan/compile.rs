@@ -13,7 +13,9 @@ use super::composite::{Expansion, Table, check_name};
 use super::problem::suggest;
 use super::variables::{Item, Scope, Variables, entries};
 use super::wires::{WIRING_KEYS, Wire, Wiring};
-use super::{ANY, Draft, Kind, Local, Member, Node, Plan, Port, Problems, REPLAY, Registry, Spot, Tracking, secrets};
+use super::{
+    ANY, Draft, Fault, Kind, Local, Member, Node, Plan, Port, Problems, REPLAY, Registry, Spot, Tracking, secrets,
+};
 
 /// What a pipeline's meaning depends on besides its text.
 #[derive(Clone, Debug)]
@@ -186,7 +188,10 @@ fn declare<'a>(declared: &'a Table, registry: &Registry, problems: &mut Problems
     wiring.process.iter().for_each(|process| check_name(process, Spot::Value(&["process"]).locate(table), problems));
     let (kind_name, span) = declared.kind();
     let kind = registry.find(kind_name).copied();
-    if kind.is_none() {
+    if let (None, Some((_, feature))) = (kind, registry.optional.iter().find(|(name, _)| *name == kind_name)) {
+        let Fault { message, hint, .. } = Fault::needs_feature(&[], &format!("`{kind_name}`"), feature);
+        problems.add(span, message, hint);
+    } else if kind.is_none() {
         let known = registry.kinds().map(|kind| kind.name).chain(registry.composites.iter().map(|(name, _)| *name));
         let hint = suggest(kind_name, &known.collect::<Vec<_>>());
         problems.add(span, format!("there is no kind of stage called `{kind_name}`"), hint);

@@ -57,6 +57,8 @@ pub struct Registry {
     kinds: Vec<Kind>,
     /// Each with its text.
     pub composites: Vec<(&'static str, &'static str)>,
+    /// The kinds that only some builds have, each with its cargo feature.
+    pub(super) optional: Vec<(&'static str, &'static str)>,
 }
 
 impl Registry {
@@ -67,6 +69,11 @@ impl Registry {
 
     pub fn with_composites(mut self, composites: impl IntoIterator<Item = (&'static str, &'static str)>) -> Self {
         self.composites.extend(composites);
+        self
+    }
+
+    pub fn with_optional(mut self, optional: impl IntoIterator<Item = (&'static str, &'static str)>) -> Self {
+        self.optional.extend(optional);
         self
     }
 

@@ -1,0 +1,64 @@
+//! The stage behind a listener that may find fault with a message itself, and may give further fields beside it.
+
+use flow::plan::{Fault, Site};
+use flow::{Error, Listener, Operator, Output, Record, Reject, Schema, Stage, Type, Value};
+use stages::payload::{Decoder, Decoding};
+
+/// The most bytes of a message.
+pub const LARGEST: usize = 16 << 20;
+pub const TOO_LARGE: &str = "the message is larger than the limit of 16 MB";
+/// How much is kept of one that cannot be used.
+const QUOTED: usize = 4096;
+
+/// The first two cells of a listener's record.
+pub fn cells(payload: &[u8], flaw: Option<&str>) -> Vec<Value> {
+    match flaw.or((payload.len() > LARGEST).then_some(TOO_LARGE)) {
+        Some(flaw) => vec![Value::Bytes(payload[..payload.len().min(QUOTED)].into()), Value::Text(flaw.into())],
+        None => vec![Value::Bytes(payload.into()), Value::Null],
+    }
+}
+
+/// Sets up a source. The listener's records have [`cells`], then the `hidden` ones, then those that are `added` to
+/// the payload's fields.
+pub fn source(
+    site: &mut Site,
+    decoding: &Decoding,
+    hidden: &[(&str, Type)],
+    added: &[(&str, Type)],
+    listener: impl Listener + 'static,
+) -> Result<Operator, Fault> {
+    let decoder = decoding.decoder()?;
+    let mut schema = decoder.schema.clone();
+    added.iter().for_each(|(name, holds)| _ = schema.add(name, *holds));
+    site.output(schema);
+    site.listen(Schema::new([&[("payload", Type::Bytes), ("flaw", Type::Text)], hidden, added].concat()), listener);
+    Ok(Operator::stage(Unpacking { decoder, hidden: hidden.len() }))
+}
+
+struct Unpacking {
+    decoder: Decoder,
+    hidden: usize,
+}
+
+impl Stage for Unpacking {
+    type State = ();
+
+    fn record(&self, (): &mut (), _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        let [Value::Bytes(payload), flaw, rest @ ..] = &record.values[..] else {
+            return Err(Error::damaged("a message was expected"));
+        };
+        let at = self.decoder.schema.known().len();
+        let mut take = |read: Result<Record, String>| match read {
+            Ok(mut read) => {
+                read.values.splice(at..at, rest.iter().skip(self.hidden).cloned());
+                out.send(0, read);
+            }
+            Err(reason) => out.reject(Reject::new(format!("{} at {}", record.key, record.time), reason, payload)),
+        };
+        match flaw.text() {
+            Some(flaw) => take(Err(flaw.into())),
+            None => self.decoder.decode(&record.key, record.time, payload, take),
+        }
+        Ok(())
+    }
+}
