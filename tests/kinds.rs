@@ -63,7 +63,7 @@ fn run(plan: &Plan, seed: Option<u64>, restores: f64) -> Results {
                 break;
             }
         }
-        saved = Some(postcard::to_stdvec(&dataflow.save().unwrap()).unwrap());
+        saved = Some(postcard::to_vec(&dataflow.save().unwrap()).unwrap());
     }
 }
 
@@ -77,7 +77,7 @@ fn conform(plan: &Plan, seed: u64, restores: f64) -> Results {
     for ((outlet, straight), disturbed) in plan.outlets().zip(&straight.0).zip(&disturbed.0) {
         // As bytes, NaN equals itself.
         let data = |records: &[Record]| {
-            postcard::to_stdvec(&Vec::from_iter(records.iter().map(|own| (&own.key, own.time, &own.values)))).unwrap()
+            postcard::to_vec(&Vec::from_iter(records.iter().map(|own| (&own.key, own.time, &own.values)))).unwrap()
         };
         assert!(data(straight) == data(disturbed), "`{}` differs with seed {seed}", plan.nodes[outlet.node].name);
     }

@@ -122,7 +122,7 @@ impl Source for Lines {
     }
 
     fn position(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_stdvec(&self.position)?)
+        Ok(postcard::to_vec(&self.position)?)
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {

@@ -81,7 +81,7 @@ impl<R: Readings> Source for Rows<R> {
     /// Once all has been read, the readings are not needed again.
     fn position(&self) -> Result<Vec<u8>, Error> {
         let readings = if self.position.has_ended { Vec::new() } else { self.readings.position()? };
-        Ok(postcard::to_stdvec(&(&self.position, readings))?)
+        Ok(postcard::to_vec(&(&self.position, readings))?)
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {

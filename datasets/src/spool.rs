@@ -143,7 +143,7 @@ impl Spool {
             self.cursors.push(Cursor { file, unread, ..Cursor::default() });
         }
         if !rejects.is_empty() {
-            let range = self.append(&postcard::to_stdvec(rejects)?)?;
+            let range = self.append(&postcard::to_vec(rejects)?)?;
             self.rejects.push(range);
         }
         Ok(())

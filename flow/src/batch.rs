@@ -146,11 +146,11 @@ pub fn encode(records: &[Record], schema: &Schema) -> Result<Vec<u8>, Error> {
         buffers.push((states, fresh));
     }
     let columns = buffers.iter().map(|(states, fresh)| Cells { states, fresh }).collect();
-    let plain = postcard::to_stdvec(&Columns { keys, key_of_record, time_steps, stamps: strides(records), columns })?;
+    let plain = postcard::to_vec(&Columns { keys, key_of_record, time_steps, stamps: strides(records), columns })?;
     if plain.len() > MAX_BYTES {
         return Err(Error::failed(format!("a message of {} MB exceeds the limit of 256 MB", plain.len() >> 20)));
     }
-    Ok(lz4_flex::compress_prepend_size(&plain))
+    Ok(lz4_flex::block::compress_prepend_size(&plain))
 }
 
 /// Encodes records in batches of at most `most`, and fewer where they are large. Gives each with its count.
@@ -176,7 +176,7 @@ pub fn decode(bytes: &[u8], schema: &Schema) -> Result<Vec<Record>, Error> {
     if length > MAX_BYTES.min(packed.len() * 255) {
         return Err(Error::damaged("a batch claims an impossible size"));
     }
-    let plain = lz4_flex::decompress(packed, length).map_err(Error::damaged)?;
+    let plain = lz4_flex::block::decompress(packed, length).map_err(Error::damaged)?;
     let Columns { keys, key_of_record, time_steps, stamps, columns } = postcard::from_bytes(&plain)?;
     let count = key_of_record.len();
     let whole = time_steps.len() == count && columns.iter().all(|cells| cells.states.len() == count);
@@ -243,14 +243,14 @@ mod tests {
         #[test]
         fn records_come_back_bit_for_bit(records in records()) {
             let decoded = decode(&encode(&records, &schema()).unwrap(), &schema()).unwrap();
-            prop_assert_eq!(postcard::to_stdvec(&decoded).unwrap(), postcard::to_stdvec(&records).unwrap());
+            prop_assert_eq!(postcard::to_vec(&decoded).unwrap(), postcard::to_vec(&records).unwrap());
         }
 
         #[test]
         fn a_damaged_batch_is_refused_or_keeps_its_shape(records in records(), at: prop::sample::Index, byte: u8) {
-            let mut plain = lz4_flex::decompress_size_prepended(&encode(&records, &schema()).unwrap()).unwrap();
+            let mut plain = lz4_flex::block::decompress_size_prepended(&encode(&records, &schema()).unwrap()).unwrap();
             *at.get_mut(&mut plain) = byte;
-            if let Ok(decoded) = decode(&lz4_flex::compress_prepend_size(&plain), &schema()) {
+            if let Ok(decoded) = decode(&lz4_flex::block::compress_prepend_size(&plain), &schema()) {
                 prop_assert!(encode(&decoded, &schema()).is_ok());
             }
         }

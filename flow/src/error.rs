@@ -29,8 +29,14 @@ impl Error {
     }
 }
 
-impl From<postcard::Error> for Error {
-    fn from(error: postcard::Error) -> Self {
+impl<A, B> From<postcard::SerializerError<A, B>> for Error {
+    fn from(error: postcard::SerializerError<A, B>) -> Self {
+        Self::failed(error)
+    }
+}
+
+impl<A, B> From<postcard::DeserializerError<A, B>> for Error {
+    fn from(error: postcard::DeserializerError<A, B>) -> Self {
         Self::damaged(error)
     }
 }

@@ -87,7 +87,7 @@ pub enum Value {
 impl Value {
     /// Packs a structured message into one cell of bytes.
     pub fn pack(message: &impl Serialize) -> Result<Self, Error> {
-        Ok(Self::Bytes(postcard::to_stdvec(message)?.into()))
+        Ok(Self::Bytes(postcard::to_vec(message)?.into()))
     }
 
     pub fn unpack<T: DeserializeOwned>(&self) -> Result<T, Error> {

@@ -123,7 +123,7 @@ impl<S: Stage> Machine for (S, S::State) {
     }
 
     fn save(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_stdvec(&self.1)?)
+        Ok(postcard::to_vec(&self.1)?)
     }
 
     fn restore(&mut self, state: &[u8]) -> Result<(), Error> {

@@ -108,7 +108,7 @@ impl Errand {
                 for call in asked {
                     let answer = runner.persist(|| Answer::ask(service.as_mut(), &call));
                     let answer = answer.map_err(|cause| Error::failed(named(cause)))?;
-                    lock(&log).append(1, postcard::to_stdvec(&answer).map_err(Error::failed)?)?;
+                    lock(&log).append(1, postcard::to_vec(&answer).map_err(Error::failed)?)?;
                     files.sync()?;
                     runner.send(News::Answer(answer));
                 }

@@ -81,7 +81,7 @@ impl Source for Recording {
     }
 
     fn position(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_stdvec(&self.tracks.iter().map(|track| track.span).collect::<Vec<_>>())?)
+        Ok(postcard::to_vec(&self.tracks.iter().map(|track| track.span).collect::<Vec<_>>())?)
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {

@@ -288,7 +288,7 @@ mod tests {
         let (steps, mut state) = (Steps::new(stream, Span::minutes(3), Span::minutes(1)), State::default());
         let mut out = Output::default();
         for &(second, field, source, value) in readings {
-            state = postcard::from_bytes(&postcard::to_stdvec(&state).unwrap()).unwrap();
+            state = postcard::from_bytes(&postcard::to_vec(&state).unwrap()).unwrap();
             let sample = Sample { field, source, value, lasting: source == 9 };
             steps.add(&mut state, &"a".into(), Time(0) + Span::seconds(second), &[sample], &mut out);
         }

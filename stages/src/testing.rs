@@ -48,7 +48,7 @@ pub fn conform<S: Stage>(stage: &S, inputs: Vec<(usize, Record)>) -> Vec<Vec<Rec
         for (input, record) in inputs.iter().cloned() {
             if disturbed {
                 promises.push((stage.watermark(&mut state, record.time, &mut out).unwrap(), out.records.len()));
-                state = postcard::from_bytes(&postcard::to_stdvec(&state).unwrap()).unwrap();
+                state = postcard::from_bytes(&postcard::to_vec(&state).unwrap()).unwrap();
             }
             assert!(stage.wants(&state).is_none_or(|wanted| wanted == input), "input {input} at {}", record.time);
             stage.record(&mut state, input, record, &mut out).unwrap();
@@ -60,7 +60,7 @@ pub fn conform<S: Stage>(stage: &S, inputs: Vec<(usize, Record)>) -> Vec<Vec<Rec
         out
     };
     let (straight, disturbed) = (run(false), run(true));
-    assert_eq!(postcard::to_stdvec(&straight.records).unwrap(), postcard::to_stdvec(&disturbed.records).unwrap());
+    assert_eq!(postcard::to_vec(&straight.records).unwrap(), postcard::to_vec(&disturbed.records).unwrap());
     assert_eq!(straight.effects, disturbed.effects);
     let mut outlets = vec![Vec::new(); 4];
     straight.records.into_iter().for_each(|(outlet, record)| outlets[outlet].push(record));

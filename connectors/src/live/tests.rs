@@ -30,7 +30,7 @@ fn play(settings: &str, messages: &[(i64, &str, &str)]) -> (Output, usize, State
         let tick = ticker.tick(now, true, &arrivals);
         ticks += tick.iter().count();
         for record in arrivals.into_iter().chain(tick) {
-            state = postcard::from_bytes(&postcard::to_stdvec(&state).unwrap()).unwrap();
+            state = postcard::from_bytes(&postcard::to_vec(&state).unwrap()).unwrap();
             houses.record(&mut state, 0, record, &mut out).unwrap();
         }
     }

@@ -311,7 +311,7 @@ impl Source for Replay {
     }
 
     fn position(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_stdvec(&self.place)?)
+        Ok(postcard::to_vec(&self.place)?)
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {

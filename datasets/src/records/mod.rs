@@ -78,7 +78,7 @@ impl Packed {
 }
 
 fn put(value: &impl Serialize, to: &mut Vec<u8>) {
-    *to = postcard::to_extend(value, std::mem::take(to)).expect("a cell fits into memory");
+    postcard::to_extend(value, to).expect("a cell fits into memory");
 }
 
 impl Reading {
@@ -260,7 +260,7 @@ impl<S: Shelf> Source for Records<S> {
     }
 
     fn position(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_stdvec(&self.position)?)
+        Ok(postcard::to_vec(&self.position)?)
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {

@@ -113,7 +113,7 @@ impl Readings for Simulator {
     }
 
     fn position(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_stdvec(&self.position)?)
+        Ok(postcard::to_vec(&self.position)?)
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {

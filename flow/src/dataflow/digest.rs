@@ -18,7 +18,7 @@ pub(super) struct Digest {
 impl Digest {
     pub fn add(&mut self, Record { key, time, values, .. }: &Record) {
         self.scratch.clear();
-        self.scratch = postcard::to_extend(&(key, time, values), std::mem::take(&mut self.scratch)).unwrap_or_default();
+        postcard::to_extend(&(key, time, values), &mut self.scratch).expect("a record fits into memory");
         self.sum = self.sum.wrapping_add(XxHash3_128::oneshot(&self.scratch));
     }
 }

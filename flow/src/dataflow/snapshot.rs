@@ -37,7 +37,7 @@ impl Dataflow {
             let state = match &node.running {
                 Running::Source(source) => source.position()?,
                 Running::Stage(machine) => machine.save()?,
-                Running::Service(desk) => postcard::to_stdvec(&desk.ledger)?,
+                Running::Service(desk) => postcard::to_vec(&desk.ledger)?,
                 Running::Journal(_) | Running::Delay(_) => Vec::new(),
             };
             let (inboxes, sent, digest) = (node.inboxes.clone(), node.sent.clone(), node.digest.clone());

@@ -61,7 +61,9 @@ pub enum Frame<'a> {
 impl<'a> Frame<'a> {
     pub fn encode(&self) -> Vec<u8> {
         let room = if let Self::Data { bytes, .. } = self { bytes.len() + 48 } else { 64 };
-        postcard::to_extend(self, Vec::with_capacity(room)).expect("a frame has no part that can fail to encode")
+        let mut bytes = Vec::with_capacity(room);
+        postcard::to_extend(self, &mut bytes).expect("a frame has no part that can fail to encode");
+        bytes
     }
 
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Error> {

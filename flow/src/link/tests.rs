@@ -23,7 +23,7 @@ impl Numbers {
         let first = self.head().0;
         let end = self.total.min(first + count);
         if end > first {
-            let mut bytes = postcard::to_stdvec(&(first..end).collect::<Vec<_>>()).unwrap();
+            let mut bytes = postcard::to_vec(&(first..end).collect::<Vec<_>>()).unwrap();
             bytes.extend((0..padding).map(|at| (at as u64 ^ end) as u8));
             self.entries.push(Entry { first, count: (end - first) as u32, bytes });
         }

@@ -136,7 +136,7 @@ pub fn quick(kind: Kind) -> Settings {
 }
 
 pub fn saved(model: &Model) -> Vec<u8> {
-    postcard::to_stdvec(model).unwrap()
+    postcard::to_vec(model).unwrap()
 }
 
 #[track_caller]

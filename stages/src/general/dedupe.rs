@@ -56,7 +56,7 @@ impl Deduping {
     fn identity(&self, record: &Record) -> Result<String, String> {
         if self.by.is_empty() {
             // A character for each byte keeps payloads that are no text apart too.
-            return Ok(postcard::to_stdvec(&record.values)
+            return Ok(postcard::to_vec(&record.values)
                 .map_err(|cause| cause.to_string())?
                 .into_iter()
                 .map(char::from)

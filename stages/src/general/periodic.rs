@@ -88,7 +88,7 @@ impl Source for Ticks {
     }
 
     fn position(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_stdvec(&(self.next, self.sent))?)
+        Ok(postcard::to_vec(&(self.next, self.sent))?)
     }
 
     fn seek(&mut self, position: &[u8]) -> Result<(), Error> {
