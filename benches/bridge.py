@@ -106,7 +106,9 @@ class Rig:
         self.scratch, self.port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
         self.scratch.chmod(0o777)
         port, options = free_port(), {"cwd": self.scratch, "user": POSTGRES_USER, "stdout": subprocess.DEVNULL}
-        psutil.Popen([POSTGRES / "initdb", "-D", "data", "--username=iot", "--auth=trust", "--no-locale"], **options).wait()
+        psutil.Popen(
+            [POSTGRES / "initdb", "-D", "data", "--username=iot", "--auth=trust", "--no-locale"], **options
+        ).wait()
         server = f"-D data -h 127.0.0.1 -p {port} -k . -c wal_level=logical".split()
         stack.enter_context(running(POSTGRES / "postgres", *server, stderr=subprocess.DEVNULL, **options))
         self.url = f"postgres://iot@127.0.0.1:{port}/postgres"

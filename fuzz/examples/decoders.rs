@@ -7,4 +7,4 @@ static DECODER: LazyLock<fn(&[u8])> = LazyLock::new(|| {
     mlflow_iot_fuzz::DECODERS.iter().find(|(own, _)| *own == name).expect("DECODER names a decoder").1
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| DECODER(bytes));
+mlflow_iot_fuzz::fuzz_target!(|bytes: &[u8]| DECODER(bytes));

@@ -12,6 +12,9 @@ use stages::{Example, SavedModel, Serving};
 
 pub type Decoder = fn(&[u8]);
 
+#[cfg(feature = "libfuzzer-sys")]
+pub use libfuzzer_sys::fuzz_target;
+
 pub const DECODERS: [(&str, Decoder); 3] = [("frames", frames), ("log", log), ("model", model)];
 
 fn sealed(magic: &[u8; 4], body: &[u8]) -> Vec<u8> {
@@ -55,7 +58,8 @@ fn log(bytes: &[u8]) {
     let format = Format { name: "log", magic: *b"MILG", version: 1 };
     let types = [Type::Flag, Type::Integer, Type::Number, Type::Text, Type::Bytes, Type::Vector(2)];
     let entries = [bytes, &sealed(&format.magic, bytes)].map(|stored| format.open::<Entry>(stored));
-    for packed in entries.into_iter().flatten().map(|entry| entry.bytes).chain([lz4_flex::block::compress_prepend_size(bytes)])
+    for packed in
+        entries.into_iter().flatten().map(|entry| entry.bytes).chain([lz4_flex::block::compress_prepend_size(bytes)])
     {
         for schema in [Schema::new(types.map(|holds| ("", holds))), Schema::new([("", types[bytes.len() % 6])])] {
             if let Ok(records) = batch::decode(&packed, &schema) {

@@ -188,7 +188,7 @@ fn keys_headers_and_every_compression_are_read() {
         format = 'csv'
         fields = { text = 'text', n = 'integer' }
         metadata = { t = 'topic', p = 'partition', o = 'offset', k = 'key', h = 'headers.trace', no = 'headers.x', at = 'timestamp' }";
-    let mut bridge = Bridge::start(&(kafka.stage("source", "source", settings) + &keep("source")));
+    let mut bridge = Bridge::start(&(kafka.stage("source", "source", settings) + keep("source").as_str()));
     bridge.wait_until("all have come", |bridge| written(&bridge.desk, "source.jsonl").len() == 5);
     for mut row in written(&bridge.desk, "source.jsonl") {
         let codec = row["h"].as_str().unwrap().to_owned();
@@ -204,8 +204,8 @@ fn keys_headers_and_every_compression_are_read() {
 fn a_group_shares_the_partitions_and_starts_at_the_latest_only_once() {
     let mut kafka = Kafka::start(None);
     kafka.publish(&messages(-9..0));
-    let pipeline =
-        kafka.stage("source", "source", "topics = ['readings']\ngroup = 'g'\nstart = 'latest'") + &keep("source");
+    let pipeline = kafka.stage("source", "source", "topics = ['readings']\ngroup = 'g'\nstart = 'latest'")
+        + keep("source").as_str();
     let mut first = Bridge::start(&pipeline);
     first.wait_until("it has joined", |bridge| bridge.log().contains("Listening to 4 partitions"));
     let mut second = Bridge::start(&pipeline);
@@ -234,7 +234,8 @@ fn offsets_are_committed_as_it_runs_and_at_a_stop() {
         let mut kafka = Kafka::start(None);
         kafka.publish(&messages(0..50));
         let source = kafka.stage("source", "source", "topics = ['readings']\ngroup = 'g'");
-        let mut bridge = Bridge::start(&(source.replace("= 200 }", &format!("= 200{pace} }}")) + &keep("source")));
+        let mut bridge =
+            Bridge::start(&(source.replace("= 200 }", &format!("= 200{pace} }}")) + keep("source").as_str()));
         bridge.wait_until("all have come", |bridge| written(&bridge.desk, "source.jsonl").len() == 50);
         bridge.wait_until("they are committed", |_| kafka.cluster.tell("committed g") == expected);
         assert_eq!((bridge.stop(), kafka.cluster.tell("committed g")), (Some(0), "50".into()));
@@ -281,7 +282,7 @@ fn wrong_settings_are_explained() {
         ("topics = ['a']\ngrop = 'a'", "`group`"),
     ] {
         let source = format!("[stages.kafka_source]\nbrokers = '127.0.0.1:9092'\n{settings}\n");
-        let log = Desk::with(&(source + &keep("kafka_source"))).fail("check pipeline.toml", 2);
+        let log = Desk::with(&(source + keep("kafka_source").as_str())).fail("check pipeline.toml", 2);
         assert!(log.contains(expected), "{log}");
     }
 }

@@ -201,7 +201,7 @@ fn standard_messages_are_read_as_rospy_means_them_and_written_back_byte_for_byte
 pub fn check_latch(network: impl Network, role: &'static str) {
     let feed = "inputs = ['feed']\ntopic = 'readings'\nlatched = true\nsubscribers = 0\n";
     let mut store = super::databases::Database::with_readings(super::databases::Flavour::Sqlite);
-    let mut bridge = Bridge::start(&(network.stage("sink") + feed + &store.follower("feed")));
+    let mut bridge = Bridge::start(&(network.stage("sink") + feed + store.follower("feed").as_str()));
     let mut rows = super::conformance::messages(0..3);
     rows[2]["value"] = "warm".into();
     store.publish(&rows);
@@ -221,7 +221,7 @@ fn a_latched_message_outlasts_a_crash() {
 fn a_subscriber_with_another_definition_is_turned_away() {
     let master = Master::start();
     let sink = master.stage("sink").replace("int64", "int32") + "inputs = ['source']\ntopic = '/readings'\n";
-    let mut bridge = Bridge::start(&(master.stage("source") + "topics = ['/other']\n" + &sink));
+    let mut bridge = Bridge::start(&(master.stage("source") + "topics = ['/other']\n" + sink.as_str()));
     let _robot = Robot::start(master, "listen /readings");
     bridge.wait_until("it says so", |bridge| bridge.log().contains("that differs from this `lab/Reading`"));
 }

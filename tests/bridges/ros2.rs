@@ -97,7 +97,7 @@ fn every_kind_of_field_is_read_as_cyclone_means_it_and_written_back_byte_for_byt
 fn a_publisher_that_cannot_be_heard_is_named_with_the_cure() {
     isolated(|| {
         let mut robot = Robot::start(Dds, "talk /readings best-effort");
-        let pipeline = |source: String| source + &keep("source");
+        let pipeline = |source: String| source + keep("source").as_str();
         let mut bridge = Bridge::start(&pipeline(robot.source().replace("lab/Reading", "lab/Other")));
         bridge.wait_until("it names the type", |bridge| {
             bridge.log().contains("sends `lab/msg/Reading`, not `lab/Other`")
@@ -116,7 +116,7 @@ fn a_publisher_that_cannot_be_heard_is_named_with_the_cure() {
 fn a_source_that_is_stopped_takes_its_leave() {
     isolated(|| {
         let mut robot = Robot::start(Dds, "talk /readings");
-        let mut bridge = Bridge::start(&(robot.source() + &keep("source")));
+        let mut bridge = Bridge::start(&(robot.source() + keep("source").as_str()));
         bridge.wait_until("it has subscribed", |_| robot.subscribers() == 1);
         assert_eq!(bridge.stop(), Some(0));
         // Otherwise the publisher would learn of it when its lease of 50 s has run out.

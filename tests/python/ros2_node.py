@@ -74,7 +74,9 @@ class Everything(IdlStruct, typename="lab::msg::dds_::Everything_"):
 
 def endpoint(kind, topic, message, *policies):
     reliable = Policy.Reliability.Reliable(duration(seconds=60))
-    qos = Qos(*(policies or [reliable]), Policy.History.KeepLast(1000) if kind is DataWriter else Policy.History.KeepAll)
+    qos = Qos(
+        *(policies or [reliable]), Policy.History.KeepLast(1000) if kind is DataWriter else Policy.History.KeepAll
+    )
     return kind(participant, Topic(participant, f"rt{topic}", message), qos)
 
 

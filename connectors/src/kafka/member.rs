@@ -36,7 +36,7 @@ pub enum Detail {
 
 /// Bytes that are no text are given in hexadecimal, so that different ones stay different.
 fn text(bytes: &[u8]) -> Arc<str> {
-    let hexadecimal = || bytes.iter().fold("0x".to_owned(), |text, byte| text + &format!("{byte:02x}")).into();
+    let hexadecimal = || bytes.iter().fold("0x".to_owned(), |text, byte| text + format!("{byte:02x}").as_str()).into();
     str::from_utf8(bytes).map_or_else(|_| hexadecimal(), Arc::from)
 }
 

@@ -97,7 +97,7 @@ pub fn serve(stream: &TcpStream, answer: impl Fn(&str, &[Json]) -> Option<Json>)
         };
         let body = format!("<?xml version=\"1.0\"?><methodResponse>{}</methodResponse>", parameters(&[result]));
         let head = format!("HTTP/1.1 200 OK\r\nContent-Type: text/xml\r\nContent-length: {}\r\n\r\n", body.len());
-        writer.write_all((head + &body).as_bytes())?;
+        writer.write_all((head + body.as_str()).as_bytes())?;
     }
 }
 
