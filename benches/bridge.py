@@ -27,6 +27,7 @@ from typing import Any
 import paho.mqtt.client as paho
 import psutil
 import psycopg
+from paho.mqtt.enums import CallbackAPIVersion
 from pipeline import DATA, ROOT, Figure
 
 EXAMPLE = (ROOT / "pipelines" / "mqtt-to-postgres.toml").read_text()
@@ -188,7 +189,7 @@ class Rig:
         found: list[float] = []
         self.database.execute("SELECT pg_create_logical_replication_slot('seen', 'test_decoding')")
         options = ["--slot=seen", "--start", "--file=-", "--fsync-interval=0", "--no-loop"]
-        command = POSTGRES / "pg_recvlogical", "-d", self.url, *options
+        command = [str(POSTGRES / "pg_recvlogical"), "-d", self.url, *options]
         with running(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as decoder:
 
             def watch() -> None:
@@ -264,7 +265,7 @@ def python_rate(rig: Rig) -> float:
     with rig.afresh():
         rig.keep_session("python")
         rig.publish(QUEUED // 10)
-        client = paho.Client(paho.CallbackAPIVersion.VERSION2, "python", clean_session=False)
+        client = paho.Client(CallbackAPIVersion.VERSION2, "python", clean_session=False)
         client.on_message = store
         client.connect("127.0.0.1", rig.port)
         began = time.monotonic()

@@ -79,7 +79,7 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     }
     // A live pipeline has one history, which each start goes on with, from whichever folder it is made.
     let file = &arguments.pipeline.pipeline;
-    let lasting = || Some(file.with_file_name("runs").join(file.file_stem()?)).filter(|_| plan.is_live());
+    let lasting = || plan.is_live().then_some(file.with_file_name("runs").join(file.file_stem()?));
     let out = arguments.out.or_else(lasting).map_or_else(new_folder, Ok)?;
     let run = RunFolder::claim(&out, plan, registry, tell)?;
     let (verb, processes) = (if run.has_begun() { "Continuing" } else { "Running" }, run.plan.processes().len());

@@ -100,7 +100,10 @@ impl Stage for Sorting {
         self.watermark(state, record.time, out)?;
         let time = match self.time_of(&record, state.floor) {
             Ok(time) => time,
-            Err(reason) => return Ok(out.reject(self.input.reject(&record, reason))),
+            Err(reason) => {
+                out.reject(self.input.reject(&record, reason));
+                return Ok(());
+            }
         };
         // A clock that is ahead must not make the other sensors late.
         let (arrival, lateness) = (record.time, self.settings.lateness);

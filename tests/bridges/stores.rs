@@ -130,7 +130,8 @@ impl Server for Store {
                     + ports.collect::<String>().as_str()
             }
             Flavour::Azure => {
-                format!("azurite-blob --blobHost 127.0.0.1 --blobPort {} --silent --skipApiVersionCheck", self.ports[0])
+                let options = "--silent --skipApiVersionCheck --disableTelemetry";
+                format!("azurite-blob --blobHost 127.0.0.1 --blobPort {} {options}", self.ports[0])
             }
         };
         let mut words = line.split_whitespace();

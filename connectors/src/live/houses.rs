@@ -102,9 +102,9 @@ impl Houses {
             known.clear();
         }
         let find = |name: Name| {
-            let channels = Some(self.live.shaping.channels(&name))
-                .filter(|_| !self.live.exclude.iter().any(|own| name.is_of(own)))?;
-            let is_chosen = self.live.devices.iter().any(|own| name.is_of(own)) && !name.is_own();
+            let channels = self.live.shaping.channels(&name);
+            let is_in = |patterns: &[String]| patterns.iter().any(|own| name.is_of(own));
+            let is_chosen = is_in(&self.live.devices) && !is_in(&self.live.exclude) && !name.is_own();
             (is_chosen && !(channels.is_empty() && name.is_diagnostic())).then_some(channels)
         };
         let Some(channels) = known.entry(label.clone()).or_insert_with(|| find(name()?)) else { return Ok(()) };

@@ -68,7 +68,7 @@ struct Store {
     runtime: tokio::runtime::Runtime,
 }
 
-fn is_address(endpoint: &String) -> bool {
+fn is_address(endpoint: &str) -> bool {
     url::Url::parse(endpoint).is_ok_and(|url| {
         ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.query().is_none()
     })
@@ -89,7 +89,10 @@ impl Place {
         Fault::unless(azure.is_none() || scheme == "az", "azure", "left out unless `url` starts with az://")?;
         let missing =
             |keys| Fault::at(&["url"], format!("this store needs {keys}")).hint("keys are never looked for elsewhere");
-        let check = |table, endpoint: &Option<String>, are_filled: bool| match endpoint.iter().all(is_address) {
+        let check = |table, endpoint: &Option<String>, are_filled: bool| match endpoint
+            .as_deref()
+            .is_none_or(is_address)
+        {
             false => Err(Fault::at(&[table, "endpoint"], "`endpoint` must be an address such as \"https://nas:8333\"")),
             true => Fault::unless(are_filled, table, "given with keys and names that are plain text and not empty"),
         };

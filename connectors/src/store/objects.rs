@@ -16,12 +16,14 @@ use super::{Place, Store, partition};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
+type Watch = Box<dyn Fn(Option<&str>) + Send>;
+
 pub(super) struct Objects {
     pub place: Place,
     span: Range<Time>,
     store: Option<Store>,
     /// Learns why the server cannot be reached, and then that it is back.
-    pub watch: Box<dyn Fn(Option<&str>) + Send>,
+    pub watch: Watch,
 }
 
 /// One table on the local disk.

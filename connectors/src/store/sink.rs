@@ -91,7 +91,7 @@ impl Sink {
             file.write(row.into_owned()).map_err(Error::failed)?;
             rows += 1;
         }
-        Ok(Some(file.finish().map_err(Error::failed)?).filter(|_| rows > 0))
+        Ok((rows > 0).then_some(file.finish().map_err(Error::failed)?))
     }
 
     fn put(&self, store: &Store, files: Vec<(String, Vec<u8>)>) -> Result<(), Error> {

@@ -12,7 +12,7 @@ use crate::cell::{self, Decimal};
 use crate::stamp::Stamp;
 
 /// A comma comes last, since it also occurs within the cells of the others.
-const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
+const SEPARATORS: [u8; 4] = *b"\t;|,";
 /// A quoted cell may have this many lines.
 const QUOTED_LINES: usize = 50;
 const NOT_TEXT: &str = "is not UTF-8 text; save the file as CSV in UTF-8";

@@ -153,7 +153,7 @@ impl Gradient {
             }
 
             let blocks = self.slopes[1..].chunks_exact_mut(stride).zip(network.parameters[1..].chunks_exact(stride));
-            for ((slopes, units), activations) in blocks.zip(self.activations.chunks_exact_mut(GROUP)) {
+            for ((slopes, units), activations) in blocks.zip(self.activations.as_chunks_mut::<GROUP>().0) {
                 backward(units[0].load(simd), &rows, &errors, &mut activations[..group.len()], slopes);
             }
         }

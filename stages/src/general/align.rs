@@ -34,10 +34,12 @@ enum Fire {
 
 struct Aligning(Align, Sides);
 
+/// By input, the latest cells and their time.
+type Latest = Vec<Option<(Time, Vec<Value>)>>;
+
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    /// By input, the latest cells and their time.
-    keys: Keyed<Vec<Option<(Time, Vec<Value>)>>>,
+    keys: Keyed<Latest>,
     /// Records of the first input, which wait for the others' records of the same time.
     waiting: Vec<(Key, Time, Vec<Value>)>,
 }

@@ -82,7 +82,10 @@ impl Stage for Deduping {
         let (slot, identity) = match self.identity(&record) {
             Ok(identity) if self.settings.consecutive => (record.key.clone(), identity),
             Ok(identity) => (Key::from(format!("{identity}{}", record.key).as_str()), String::new()),
-            Err(reason) => return Ok(out.reject(self.input.reject(&record, reason))),
+            Err(reason) => {
+                out.reject(self.input.reject(&record, reason));
+                return Ok(());
+            }
         };
         let until = record.time + self.settings.ttl;
         let is_new = state.passed.update(&slot, until, |last, due| {

@@ -69,7 +69,10 @@ impl Stage for Joining {
         self.watermark(state, record.time, out)?;
         let cells = match self.sides.cells(input, &record) {
             Ok(cells) => cells,
-            Err(reject) => return Ok(out.reject(reject)),
+            Err(reject) => {
+                out.reject(reject);
+                return Ok(());
+            }
         };
         let until = record.time + self.life;
         state.keys.update(&record.key, until, |held, _| {

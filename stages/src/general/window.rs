@@ -170,7 +170,10 @@ impl Stage for Windowing {
         for (name, aggregate) in &self.aggregates {
             match aggregate.argument(&record, &mut further) {
                 Ok(value) => arguments.push(value),
-                Err(reason) => return Ok(out.reject(self.input.reject(&record, format!("for `{name}`, {reason}")))),
+                Err(reason) => {
+                    out.reject(self.input.reject(&record, format!("for `{name}`, {reason}")));
+                    return Ok(());
+                }
             }
         }
         let end = match self.shape {

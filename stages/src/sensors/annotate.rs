@@ -29,7 +29,7 @@ pub struct Annotate {
 impl Annotate {
     fn read(&mut self, text: &str) -> Result<(), String> {
         let first = text.trim_start().lines().next().unwrap_or_default();
-        let delimiter = [b'\t', b';', b','].into_iter().max_by_key(|mark| first.matches(char::from(*mark)).count());
+        let delimiter = (*b"\t;,").into_iter().max_by_key(|mark| first.matches(char::from(*mark)).count());
         let mut reader = csv::ReaderBuilder::new();
         reader.delimiter(delimiter.unwrap_or(b',')).has_headers(false).flexible(true).trim(csv::Trim::All);
         let has_headings = self.adds.is_empty();
