@@ -71,12 +71,10 @@ class Bench:
         return Run(time.perf_counter() - began, out, json.loads((out / "summary.json").read_text()))
 
 
-def example(name: str, **added: str) -> str:
-    """An example pipeline, with a line added to each named stage."""
+def example(name: str, added: str = "") -> str:
+    """An example pipeline, with a line added to its `presence` stage."""
     text = (ROOT / "pipelines" / f"{name}.toml").read_text()
-    for stage, line in added.items():
-        text = text.replace(f"[stages.{stage}]\n", f"[stages.{stage}]\n{line}\n")
-    return text
+    return text.replace("[stages.presence]\n", f"[stages.presence]\n{added}\n")
 
 
 def mcc(rows: pd.DataFrame) -> float:
@@ -100,7 +98,7 @@ def house(bench: Bench) -> Iterator[Figure]:
     yield Figure("MCC after 10,000 labelled rows", mcc(rows.tail(wanted)), least=0.30)
     yield Figure("MCC on all rows", run.summary["mcc"])
     yield Figure("clock-only MCC on all rows", run.summary["clock_baseline"]["mcc"])
-    ahead = bench.run(example("pipeline", preprocessor='horizon = "30m"'), "--data", HOUSE).summary
+    ahead = bench.run(example("pipeline", 'horizon = "30m"'), "--data", HOUSE).summary
     yield Figure("MCC 30 minutes ahead", ahead["mcc"], least=ahead["same_as_now"]["mcc"])
     yield Figure("the same for 'same as now'", ahead["same_as_now"]["mcc"])
 
@@ -144,14 +142,14 @@ def scaling(bench: Bench) -> Iterator[Figure]:
     def memory(run: Run) -> float:
         return float(sum(process["peak_memory_bytes"] for process in run.summary["processes"].values()))
 
-    usual, long = (bench.run(example("pipeline", gateway=f"simulator = {{ days = {days} }}")) for days in [28, 280])
+    usual, long = (bench.run(example("pipeline", f"simulator = {{ days = {days} }}")) for days in [28, 280])
     yield Figure("time of 10 times the days", long.seconds / usual.seconds, most=11)
     yield Figure("memory of 10 times the days", memory(long) / memory(usual), most=1.2)
     yield Figure("peak MB of all processes", memory(long) / 1e6)
 
 
 def year(bench: Bench) -> Iterator[Figure]:
-    run = bench.run(example("pipeline", gateway="simulator = { days = 365 }"))
+    run = bench.run(example("pipeline", "simulator = { days = 365 }"))
     page = run.folder / "report.html"
     page.unlink()
     began = time.perf_counter()
@@ -163,10 +161,10 @@ def year(bench: Bench) -> Iterator[Figure]:
 def recovery(bench: Bench) -> Iterator[Figure]:
     def child(parent: int, name: str) -> int:
         ids = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
-        return next(int(own) for own in ids if Path(f"/proc/{own}/cmdline").read_text().endswith(f"\0{name}\0"))
+        return next(int(own) for own in ids if Path(f"/proc/{own}/cmdline").read_text().endswith(f"{name}\0"))
 
     for transport in TRANSPORTS:
-        three = example("pipeline", gateway="simulator = { houses = 3 }")
+        three = example("pipeline", "simulator = { houses = 3 }")
         process, out = bench.start(three, "--transport", transport, "--speed", "20000")
         time.sleep(6)
         tap = subprocess.Popen([bench.binary, "tap", out], stdout=subprocess.PIPE)
