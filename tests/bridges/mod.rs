@@ -2,6 +2,7 @@
 
 mod conformance;
 mod databases;
+mod examples;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod mqtt;
