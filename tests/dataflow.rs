@@ -163,9 +163,11 @@ fn a_wrong_expression_key_or_type_is_shown_where_it_stands() {
 }
 
 #[test]
+#[cfg(all(feature = "kafka", feature = "ros2"))]
 fn the_reference_and_the_schema_follow_the_settings() {
     let desk = Desk::empty();
-    let is_current = desk.succeed("stages --reference") == include_str!("../docs/stages.md");
+    let is_current = desk.succeed("stages --reference")
+        == std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/stages.md")).unwrap();
     assert!(is_current, "run: cargo run --all-features -- stages --reference > docs/stages.md");
     desk.write("schema.json", desk.succeed("stages --schema"));
     desk.python(&format!("schema_fits.py schema.json {}/pipelines", env!("CARGO_MANIFEST_DIR")));

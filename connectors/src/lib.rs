@@ -11,6 +11,7 @@ mod message;
 pub mod mlflow;
 pub mod mqtt;
 mod ros;
+pub mod sockets;
 pub mod sql;
 mod stdin;
 pub mod store;

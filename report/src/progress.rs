@@ -46,7 +46,11 @@ impl<'a> Progress<'a> {
         Self {
             plan,
             reading: bar("reading"),
-            predicting: bar("predicting"),
+            predicting: if plan.of_kind("evaluator").next().is_some() {
+                bar("predicting")
+            } else {
+                ProgressBar::hidden()
+            },
             screen,
             shown: Instant::now(),
             moments: None,
@@ -82,17 +86,20 @@ impl Watcher for Progress<'_> {
         self.shown = Instant::now();
         let sources = || measures.standings.iter().filter(|standing| standing.taken.is_empty());
         let read = sources().filter_map(|source| source.read).sum::<f64>() / sources().count() as f64;
-        let rows: u64 = gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum();
+        let rows: u64 = match only("evaluator") {
+            Some(_) => gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum(),
+            None => sources().flat_map(|source| &source.sent).sum(),
+        };
         let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[2]);
         let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
         let rounds = only("comparator").and_then(|comparator| comparator.figures["rounds"].as_u64()).unwrap_or(0);
         let score =
             |key: &str| Some(format!(", {} {:.3}", key.to_uppercase(), only("evaluator")?.figures[key].as_f64()?));
-        let message = format!(
-            "{} rows, {rounds} rounds{}",
-            grouped(predicted),
-            score("mcc").or(score("rmse")).unwrap_or_default()
-        );
+        let score = score("mcc").or(score("rmse")).unwrap_or_default();
+        let message = match only("evaluator") {
+            Some(_) => format!("{} rows, {rounds} rounds{score}", grouped(predicted)),
+            None => format!("{} records", grouped(rows)),
+        };
 
         self.reading.set_position((read * LENGTH) as u64);
         self.reading.set_message(format!("{} rows", grouped(rows)));

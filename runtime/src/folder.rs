@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -101,7 +102,7 @@ impl RunFolder {
                 let _turns: Vec<_> =
                     old.plan.processes().into_iter().map(|process| old.take_over(process)).collect::<Result<_, _>>()?;
                 old.remove_other_editions()?;
-                plan.edition += 1;
+                plan.succeed(&old.plan);
                 let fates = edit::carry(&old.plan, &plan, registry, &files, &old.name()?, crate::clock())?;
                 write_json(&files, PLAN, &plan)?;
                 tell(format!("The pipeline has been edited.\n  {}", fates.join("\n  ")));
@@ -110,6 +111,8 @@ impl RunFolder {
                 return refuse(format!("holds a run of a different plan: {how}; choose another --out"));
             }
             None if names.iter().all(|name| *name == format!("{PLAN}.{UNFINISHED}")) => {
+                // It will hold readings and when people are at home. A mounted volume may belong to someone else.
+                _ = claim.set_permissions(fs::Permissions::from_mode(0o700));
                 write_json(&files, PLAN, &plan)?
             }
             None => return refuse("already holds other files; give --out a new or empty folder".into()),

@@ -99,7 +99,7 @@ impl Server for Broker {
     }
 
     fn resume(&mut self) {
-        let settings = "password_file passwords\npersistence true\nmax_queued_messages 100000";
+        let settings = "password_file passwords\npersistence true\nmax_queued_messages 100000\nmax_packet_size 3000000";
         self.process = Some(mosquitto(&self.desk, self.port, settings));
     }
 }
@@ -265,4 +265,30 @@ fn the_example_writes_each_message_once_through_crashes() {
     for (row, message) in rows.iter().zip(&sent) {
         assert!(flat(message).iter().all(|(name, value)| is_same(&row[name], value)), "{message} became {row}");
     }
+}
+
+#[test]
+fn a_message_past_the_brokers_limit_is_rejected_and_no_other_is_repeated() {
+    for version in VERSIONS {
+        let broker = Broker::start(version, 1);
+        let longer = "[stages.map]\ninputs = ['a']\nset = { t = 't + t + t + t' }\n[stages.a]\nkind = 'file_source'\npath = 'a.csv'\n";
+        let desk = Desk::with(&format!("{longer}{}inputs = ['map']\ntopic = 'out/a'", broker.stage("sink", "sink")));
+        desk.write("a.csv", format!("t\nb\ncc\n{}\nd\n", "x".repeat(800_000)));
+        assert_eq!(desk.run("out", "")["rejected"], 1);
+        crate::support::wait_until("the last has come", || heard(&broker.desk).len() >= 3);
+        let payloads: Vec<_> = heard(&broker.desk).into_iter().map(|(_, payload)| payload).collect();
+        assert_eq!(payloads, [r#"{"t":"bbbb"}"#, r#"{"t":"cccccccc"}"#, r#"{"t":"dddd"}"#]);
+        assert!(desk.read("out/rejects.jsonl").contains("past its limit"));
+    }
+}
+
+#[test]
+fn a_filter_that_an_edit_removes_brings_nothing_more() {
+    let broker = Broker::start("3.1.1", 1);
+    let mut bridge = broker.relay("topics = ['private/#']", "topic = 'out/{key}'");
+    bridge.restart_with(&bridge.desk.read("pipeline.toml").replace("private/#", "public/#"));
+    bridge.wait_until("it listens", |bridge| bridge.log().contains("Listening to"));
+    ["private", "public"].into_iter().for_each(|level| broker.send(&format!("-t {level}/a"), ["1"]));
+    bridge.wait_until("one has come back", |_| !heard(&broker.desk).is_empty());
+    assert_eq!(heard(&broker.desk)[0].0, "out/public/a");
 }

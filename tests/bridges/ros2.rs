@@ -113,11 +113,14 @@ fn a_publisher_that_cannot_be_heard_is_named_with_the_cure() {
 }
 
 #[test]
-fn a_source_that_is_stopped_takes_its_leave() {
+fn a_source_listens_only_on_loopback_and_takes_its_leave_when_it_is_stopped() {
     isolated(|| {
         let mut robot = Robot::start(Dds, "talk /readings");
         let mut bridge = Bridge::start(&(robot.source() + keep("source").as_str()));
         bridge.wait_until("it has subscribed", |_| robot.subscribers() == 1);
+        let sockets = String::from_utf8(Command::new("ss").arg("-Hulnp").output().unwrap().stdout).unwrap();
+        let ours: Vec<_> = sockets.lines().filter(|line| line.contains("\"exe\"")).collect();
+        assert!(ours.len() >= 4 && ours.iter().all(|line| line.contains("%lo:")), "{sockets}");
         assert_eq!(bridge.stop(), Some(0));
         // Otherwise the publisher would learn of it when its lease of 50 s has run out.
         let began = std::time::Instant::now();

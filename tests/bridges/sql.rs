@@ -32,6 +32,7 @@ on_each_database!(
     the_sink_conforms,
     a_table_is_made_and_grows_and_no_name_becomes_sql,
     upserts_in_bulk_give_what_they_would_one_by_one,
+    a_clash_in_another_unique_column_is_rejected,
     a_range_is_read_once_however_many_rows_share_a_value,
     a_lookup_adds_the_rows_that_match,
 );
@@ -119,6 +120,15 @@ fn a_table_is_made_and_grows_and_no_name_becomes_sql(flavour: Flavour) {
     assert!(database.count("made") == 4 && database.attempt("SELECT made.new FROM made").is_err());
     let keyless = fed(&(database.stage("sink", "sql_sink", "readings") + "inputs = ['feed']\nkey = ['n']"), &later);
     assert!(keyless.fail("run pipeline.toml --out out", 1).contains("CREATE UNIQUE INDEX"));
+}
+
+fn a_clash_in_another_unique_column_is_rejected(flavour: Flavour) {
+    let database = Database::start(flavour);
+    database.run("CREATE TABLE tags (k int PRIMARY KEY, tag int UNIQUE, a int)");
+    let rows = [[1, 7, 10], [2, 7, 20], [3, 8, 30]].map(|[k, tag, a]| json!({ "k": k, "tag": tag, "a": a }));
+    let reasons = write(&database, "tags", "key = ['k']", &rows);
+    assert!(reasons.len() == 1 && reasons[0].to_lowercase().contains("unique"), "{reasons:?}");
+    assert_eq!(database.objects(&["k", "tag", "a"], "tags ORDER BY k"), [rows[0].clone(), rows[2].clone()]);
 }
 
 fn upserts_in_bulk_give_what_they_would_one_by_one(flavour: Flavour) {
@@ -218,6 +228,11 @@ fn an_edit_neither_reads_nor_writes_a_row_again() {
     from.publish(&messages(10..11));
     bridge.wait_until("the last row has come", |_| to.count("readings WHERE n = 10") == 1);
     assert_eq!(to.count("readings"), 11);
+
+    let mut other = Database::with_readings(Flavour::Sqlite);
+    other.publish(&messages(20..23));
+    bridge.restart_with(&copy(&other, &to));
+    bridge.wait_until("another database is read from its start", |_| to.count("readings") == 14);
 }
 
 #[test]

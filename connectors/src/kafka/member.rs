@@ -210,7 +210,7 @@ impl Feed for Member {
             }
         }
         let (health, skips_history) = (Health::new(&self.config), self.skips_history);
-        let context = Context { health, start, skips_history, has_joined: false.into(), is_reachable: true.into() };
+        let context = Context { health, start, skips_history, has_joined: false.into(), is_reachable: false.into() };
         let consumer = self.config.set_log_level(RDKafkaLogLevel::Warning).create_with_context(context);
         let consumer: Arc<BaseConsumer<_>> = self.consumer.insert(Arc::new(consumer.map_err(unusable)?)).clone();
         let topics: Vec<_> = self.topics.iter().map(String::as_str).collect();

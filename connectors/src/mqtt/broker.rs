@@ -87,10 +87,13 @@ impl Access {
         let mut login = login.into_iter().flat_map(|login| login.splitn(2, ':'));
         let mut next = || login.next().map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
         let place = |path: &Option<PathBuf>| path.as_ref().map(|path| folder.join(path));
+        let (user, password) = (next(), next());
+        // The variable holds the password of `broker_user`, and must not go to whoever an address names.
+        let is_bare = user.is_some() && self.broker_password_file.is_none();
         let broker = Broker {
             address: address.map_err(|reason: String| Fault::at(&["broker"], reason))?,
-            user: next().or(self.broker_user.clone()),
-            password: next(),
+            user: user.or(self.broker_user.clone()),
+            password: password.or(is_bare.then(String::new)),
             password_file: place(&self.broker_password_file),
             authority: place(&self.broker_ca),
             identity: place(&self.broker_cert).zip(place(&self.broker_key)),
@@ -144,7 +147,9 @@ impl Broker {
         let from_file =
             self.password_file.as_ref().filter(|_| self.user.is_some()).map(|path| read(path)).transpose()?;
         let given = self.password.clone().map(String::into_bytes).or(from_file.map(|own| own.trim_ascii_end().into()));
-        Ok(given.or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(String::into_bytes)))
+        Ok(given
+            .or_else(|| std::env::var(PASSWORD_VARIABLE).ok().map(String::into_bytes))
+            .filter(|own| !own.is_empty()))
     }
 
     fn tls(&self) -> Result<Option<TlsConfiguration>, Error> {

@@ -11,6 +11,8 @@ use super::Broker;
 const LARGEST_PACKET: usize = 1 << 28;
 /// Holds the acknowledgements of all that a subscription can have waiting.
 const QUEUE: usize = 1 << 16;
+/// Few enough to be read while a source takes nothing, so that its pings go on.
+const IN_FLIGHT: u16 = 2048;
 /// Packets that are read, or written, with one system call.
 const AT_ONCE: usize = 128;
 
@@ -73,11 +75,18 @@ pub struct Incoming {
     pub receipt: Receipt,
 }
 
+#[derive(Clone)]
 pub struct Outgoing {
     pub topic: String,
     pub payload: Vec<u8>,
     pub qos: u8,
     pub retain: bool,
+}
+
+impl Outgoing {
+    pub fn size(&self) -> usize {
+        self.topic.len() + self.payload.len()
+    }
 }
 
 pub enum Heard {
@@ -121,7 +130,7 @@ pub fn connect(broker: &Broker, session: Session) -> Result<(Client, Events), Er
     options.set_clean_start(!is_kept).set_session_expiry_interval(is_kept.then_some(u32::MAX));
     options.set_broker_session_resume_policy(BrokerSessionResumePolicy::AllowBrokerOnly);
     options.set_ack_mode(AckMode::Manual).set_outgoing_inflight_upper_limit(in_flight.max(10));
-    options.set_receive_maximum(Some(u16::MAX)).set_unlimited_incoming_packet_size();
+    options.set_receive_maximum(Some(IN_FLIGHT)).set_unlimited_incoming_packet_size();
     options.set_max_request_batch(AT_ONCE).set_read_batch_size(AT_ONCE).set_network_options(network);
     will.map(|(topic, last)| options.set_last_will(LastWill::new(topic, last, QoS::AtLeastOnce, true, None)));
     let (client, events) = AsyncClient::builder(options).capacity(QUEUE).build();
@@ -171,6 +180,13 @@ impl Client {
             let filters = filters.iter().map(|filter| mqtt::SubscribeFilterInput::new(filter.as_str(), qos));
             _ = client.try_subscribe_many(filters);
         });
+    }
+
+    pub fn unsubscribe(&self, filter: &str) {
+        match self {
+            Self::Three(client) => _ = client.try_unsubscribe(filter),
+            Self::Five(client) => _ = client.try_unsubscribe(filter),
+        }
     }
 
     /// Returns whether there was room in the client's queue.

@@ -10,6 +10,8 @@ use stages::payload::{Writer, Writing};
 use super::{Access, Broker, Outgoing, Publisher, Session, Version, at_least_once};
 
 const LONGEST_TOPIC: usize = u16::MAX as usize;
+/// A message is rejected once this many connections in a row have been made and then ended at it.
+const ATTEMPTS: usize = 4;
 
 /// Publishes each record as an MQTT message.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -44,7 +46,7 @@ impl Blueprint for Sink {
         let session = Session { version: self.version, in_flight, ..Session::default() };
         let (broker, writer) = (self.access.broker(&site.path(""))?, self.writing.writer(site.input())?);
         let (qos, retain) = (self.qos, self.retain);
-        Ok(Operator::service(Publishing { broker, session, topic, writer, qos, retain, publisher: None }))
+        Ok(Operator::service(Publishing { broker, session, topic, writer, qos, retain, publisher: None, largest: 0 }))
     }
 }
 
@@ -56,6 +58,8 @@ struct Publishing {
     qos: u8,
     retain: bool,
     publisher: Option<Publisher>,
+    /// The size of the largest message that the broker has taken.
+    largest: usize,
 }
 
 impl Publishing {
@@ -63,6 +67,37 @@ impl Publishing {
         let topic = Some(self.topic.fill(record)?).filter(|topic| (1..=LONGEST_TOPIC).contains(&topic.len()));
         let topic = topic.ok_or("its topic is empty, or longer than 65,535 bytes")?;
         Ok(Outgoing { topic, payload: self.writer.write(record)?, qos: self.qos, retain: self.retain })
+    }
+
+    fn connection(&mut self) -> Result<Publisher, Error> {
+        let again = || Publisher::connect(&self.broker, self.session.clone()).map_err(Error::unavailable);
+        self.publisher.take().map_or_else(again, Ok)
+    }
+
+    fn send(&mut self, batch: Vec<(&Record, Outgoing)>, out: &mut Output) -> Result<(), Error> {
+        let ((records, messages), publisher): ((Vec<_>, _), _) = (batch.into_iter().unzip(), self.connection()?);
+        // A broker that comes back may have another limit.
+        for (at, reason) in publisher.publish(messages).inspect_err(|_| self.largest = 0)? {
+            out.reject(self.writer.schema.reject(records[at], reason));
+        }
+        self.publisher = Some(publisher);
+        Ok(())
+    }
+
+    /// Sends a message that is larger than any so far. A broker refuses one that is too large by hanging up.
+    fn try_size(&mut self, record: &Record, message: Outgoing, out: &mut Output) -> Result<(), Error> {
+        let largest = self.largest;
+        for _ in 0..ATTEMPTS {
+            self.publisher = Some(self.connection()?);
+            if self.send(vec![(record, message.clone())], out).is_ok() {
+                self.largest = message.size();
+                return Ok(());
+            }
+        }
+        (self.publisher, self.largest) = (Some(self.connection()?), largest);
+        let reason = format!("the broker hangs up at it, as it does if {} bytes are past its limit", message.size());
+        out.reject(self.writer.schema.reject(record, reason));
+        Ok(())
     }
 }
 
@@ -74,22 +109,17 @@ impl Service for Publishing {
     }
 
     fn call(&mut self, call: &Call, out: &mut Output) -> Result<(), Error> {
-        let again = || Publisher::connect(&self.broker, self.session.clone()).map_err(Error::unavailable);
-        let publisher = self.publisher.take().map_or_else(again, Ok)?;
-        let (mut sent, mut messages) = (Vec::new(), Vec::new());
+        let mut batch = Vec::new();
         for record in &call.records {
             match self.message(record) {
+                Ok(message) if message.size() <= self.largest => batch.push((record, message)),
                 Ok(message) => {
-                    sent.push(record);
-                    messages.push(message);
+                    self.send(std::mem::take(&mut batch), out)?;
+                    self.try_size(record, message, out)?;
                 }
                 Err(reason) => out.reject(self.writer.schema.reject(record, reason)),
             }
         }
-        for (at, reason) in publisher.publish(messages)? {
-            out.reject(self.writer.schema.reject(sent[at], reason));
-        }
-        self.publisher = Some(publisher);
-        Ok(())
+        self.send(batch, out)
     }
 }

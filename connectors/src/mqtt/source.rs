@@ -35,6 +35,13 @@ fn yes() -> bool {
     true
 }
 
+impl Source {
+    fn filters(&self) -> Vec<String> {
+        let prefix = self.share.as_ref().map(|group| format!("$share/{group}/")).unwrap_or_default();
+        self.topics.iter().map(|filter| format!("{prefix}{filter}")).collect()
+    }
+}
+
 impl Blueprint for Source {
     const NAME: &'static str = "mqtt_source";
     const TAKES: Takes = Takes::Nothing;
@@ -45,9 +52,8 @@ impl Blueprint for Source {
         Fault::unless(self.qos <= 2, "qos", "0, 1 or 2")?;
         let is_plain = |group: &String| !group.is_empty() && !group.contains(['/', '+', '#']);
         Fault::unless(self.share.iter().all(is_plain), "share", "a name without `/`, `+` and `#`")?;
-        let prefix = self.share.map(|group| format!("$share/{group}/")).unwrap_or_default();
-        let filters = self.topics.iter().map(|filter| format!("{prefix}{filter}")).collect();
-        let mut subscription = Subscription::new(self.access.broker(&site.path(""))?, filters);
+        let mut subscription = Subscription::new(self.access.broker(&site.path(""))?, self.filters());
+        subscription.former = site.former::<Self>().flat_map(|former| former.filters()).collect();
         (subscription.qos, subscription.version) = (self.qos, self.version);
         Ok(Operator::stage(message::listen(site, &self.decoding, subscription)?.with_retained(self.retained)))
     }

@@ -37,6 +37,8 @@ struct Shared {
 pub(crate) struct Subscription {
     broker: Broker,
     filters: Vec<String>,
+    /// Those that the session had before an edit.
+    pub former: Vec<String>,
     pub qos: u8,
     pub version: Version,
     /// Whether the broker keeps messages for it while it is away.
@@ -50,6 +52,7 @@ pub(crate) struct Subscription {
 struct Reader {
     broker: Broker,
     filters: Vec<String>,
+    former: Vec<String>,
     qos: u8,
     client: Client,
     shared: Arc<Shared>,
@@ -66,6 +69,10 @@ impl Reader {
             match events.next().await {
                 Ok(Heard::Connected) => {
                     changes.fetch_or(1, Ordering::Relaxed);
+                    self.former
+                        .iter()
+                        .filter(|own| !self.filters.contains(own))
+                        .for_each(|own| self.client.unsubscribe(own));
                     self.client.subscribe(&self.filters, self.qos);
                 }
                 Ok(Heard::Subscribed(refused)) => {
@@ -107,7 +114,17 @@ impl Subscription {
     pub fn new(broker: Broker, filters: Vec<String>) -> Self {
         let (changes, is_due, refusal, version, unacknowledged) = Default::default();
         let shared = Arc::new(Shared { changes, room: Semaphore::new(WAITING), is_due, refusal });
-        Self { broker, filters, qos: 1, version, is_kept: true, session: None, shared, unacknowledged }
+        Self {
+            broker,
+            filters,
+            former: Vec::new(),
+            qos: 1,
+            version,
+            is_kept: true,
+            session: None,
+            shared,
+            unacknowledged,
+        }
     }
 }
 
@@ -118,8 +135,10 @@ impl Listener for Subscription {
         let ((client, events), (arrivals, waiting)) = (connect(&self.broker, session)?, mpsc::channel());
         self.session = Some((client.clone(), waiting));
         let (broker, filters, shared) = (self.broker.clone(), self.filters.clone(), self.shared.clone());
-        let (reader, runtime) =
-            (Reader { broker, filters, qos: self.qos, client, shared, arrivals, start }, runtime()?);
+        let (reader, runtime) = (
+            Reader { broker, filters, former: self.former.clone(), qos: self.qos, client, shared, arrivals, start },
+            runtime()?,
+        );
         std::thread::spawn(move || runtime.block_on(reader.read(events)));
         Ok(())
     }

@@ -29,6 +29,8 @@ pub struct Server {
     tls: Tls,
 }
 
+const OVERFLOW: &str = "exp(1000";
+
 impl From<Error> for Trouble {
     fn from(error: Error) -> Self {
         match error {
@@ -39,6 +41,9 @@ impl From<Error> for Trouble {
                 // Too many connections, a full disk, a lock that lasts, a server that only reads, a killed query.
                 (1021 | 1040 | 1114 | 1203 | 1205 | 1226 | 1290 | 1836, _) | (_, "08" | "25" | "40" | "70") => {
                     Self::Away(answer.message)
+                }
+                (1690, _) if answer.message.replace("((", "(").contains(OVERFLOW) => {
+                    Self::Refused("another row has the same value in a unique column".into())
                 }
                 // A row too large, a missing value, a wrong text, a generated column, wrong JSON, a failed check.
                 (1118 | 1364 | 1366 | 1906 | 3105 | 3140 | 3819, _) | (_, "01" | "22" | "23" | "44" | "45") => {
@@ -248,8 +253,11 @@ impl Connection for Mysql {
     }
 
     fn upsert(&self, key: &[String], others: &[String]) -> String {
-        let updated = if others.is_empty() { key } else { others };
-        format!("ON DUPLICATE KEY UPDATE {}", list(updated, |name| format!("{name} = VALUES({name})")))
+        // Any unique index counts as the key here, and an overflow is the only way to refuse a row from an expression.
+        let is_same: Vec<_> = key.iter().map(|name| format!("{name} <=> VALUES({name})")).collect();
+        let guard = format!("{0} = IF({OVERFLOW} * (NOT ({1}))) > 0, {0}, NULL)", key[0], is_same.join(" AND "));
+        let updates = others.iter().map(|name| format!(", {name} = VALUES({name})"));
+        format!("ON DUPLICATE KEY UPDATE {guard}{}", updates.collect::<String>())
     }
 
     fn is_reserved(&self, name: &str) -> bool {

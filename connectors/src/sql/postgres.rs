@@ -54,6 +54,8 @@ impl From<tokio_postgres::Error> for Trouble {
             "21" | "22" | "23" | "27" | "44" | "54" | "P0" => Self::Refused(message),
             // A value for a column that the database fills in.
             _ if code == "428C9" => Self::Refused(message),
+            // Row-level security shares its code with a missing privilege.
+            _ if answer.routine() == Some("ExecWithCheckOptions") => Self::Refused(message),
             "08" | "25" | "40" | "53" | "57" | "58" => Self::Away(message),
             _ if code == "55P03" => Self::Away(message),
             "28" => Self::Failed(format!("{message}; check the user and password in `url`")),

@@ -159,7 +159,8 @@ impl Reader {
 
     /// After an edit, a cursor holds only if this is the same.
     fn basis(&self) -> u32 {
-        flow::Seed(0).named(&self.source.table).named(&self.by).0 as u32
+        let place = self.source.url.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or_default();
+        flow::Seed(0).named(place).named(&self.source.table).named(&self.by).0 as u32
     }
 
     /// Hands over pages until there are no more, or nobody takes them.

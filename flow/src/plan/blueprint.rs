@@ -91,6 +91,7 @@ pub struct Site<'a> {
     /// Whether its records come from a source that never ends, and so have the time of their arrival.
     pub is_live: bool,
     folder: &'a Path,
+    former: &'a [serde_json::Value],
     ports: Vec<Port>,
     feed: Option<(Schema, Operator)>,
 }
@@ -114,6 +115,11 @@ impl Site<'_> {
     /// Has a listener's records journalled, and then given to the stage as its input.
     pub fn listen(&mut self, schema: Schema, listener: impl Listener + 'static) {
         self.feed = Some((schema, Operator::listener(listener)));
+    }
+
+    /// The settings that its listener had before the last few edits, without their secrets.
+    pub fn former<T: DeserializeOwned>(&self) -> impl Iterator<Item = T> {
+        self.former.iter().filter_map(|settings| T::deserialize(settings).ok())
     }
 
     /// A path from the settings, which starts at the pipeline's folder.
@@ -178,8 +184,14 @@ fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
     }
     let settings = serde_json::json!(blueprint);
     let basis = serde_json::json!([settings, inputs.iter().map(|(_, schema)| &schema.columns).collect::<Vec<_>>()]);
-    let mut site =
-        Site { inputs, is_live: draft.is_live, folder: &draft.surroundings.folder, ports: Vec::new(), feed: None };
+    let mut site = Site {
+        inputs,
+        is_live: draft.is_live,
+        folder: &draft.surroundings.folder,
+        former: &[],
+        ports: Vec::new(),
+        feed: None,
+    };
     let operator = blueprint.build(&mut site).map_err(|fault| draft.fault(fault)).ok()?;
     let feed = site.feed.map(|(schema, listener)| Feed {
         settings: settings.clone(),
@@ -197,7 +209,14 @@ fn open<B: Blueprint>(opening: &Opening) -> Result<Operator, Error> {
     let inputs = node.labels.iter().cloned().zip(schemas).collect();
     let before = plan.leading_to(&node.inputs.iter().map(|input| input.from).collect::<Vec<_>>());
     let is_live = before.iter().any(|own| plan.nodes[*own].live && !plan.nodes[*own].finite);
-    let mut site = Site { inputs, is_live, folder: &plan.local.folder, ports: Vec::new(), feed: None };
+    let mut site = Site {
+        inputs,
+        is_live,
+        folder: &plan.local.folder,
+        former: plan.former.get(&node.name).map_or(&[], Vec::as_slice),
+        ports: Vec::new(),
+        feed: None,
+    };
     let operator = opening.settings::<B>()?.build(&mut site).map_err(|fault| Error::failed(fault.message))?;
     Ok(site.feed.filter(|_| node.helper).map_or(operator, |(_, listener)| listener))
 }

@@ -13,7 +13,7 @@ mod secrets;
 mod variables;
 mod wires;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,8 @@ pub struct Plan {
     pub edition: u32,
     pub mlflow: Tracking,
     pub nodes: Vec<Node>,
+    /// By live node, the settings that edits have replaced, since an outside system may still act on them.
+    pub former: BTreeMap<String, Vec<serde_json::Value>>,
     #[serde(skip)]
     pub local: Local,
 }
@@ -133,6 +135,19 @@ impl Plan {
     /// Whether it goes on until it is stopped.
     pub fn is_live(&self) -> bool {
         self.nodes.iter().any(|node| node.live && !node.finite)
+    }
+
+    /// Makes this plan the next edition of `old`.
+    pub fn succeed(&mut self, old: &Plan) {
+        const REMEMBERED: usize = 8;
+        self.edition = old.edition + 1;
+        for node in &old.nodes {
+            if let Some(heir) = self.nodes.iter().find(|heir| heir.live && heir.name == node.name) {
+                let all = [&node.settings].into_iter().chain(old.former.get(&node.name).into_iter().flatten());
+                let former = all.filter(|settings| **settings != heir.settings).take(REMEMBERED).cloned().collect();
+                self.former.insert(node.name.clone(), former);
+            }
+        }
     }
 
     /// The node that stands in this plan for a node of `other`: the one of its name and role, or one that was renamed.

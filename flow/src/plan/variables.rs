@@ -14,7 +14,7 @@ pub(super) type Item = Spanned<DeValue<'static>>;
 pub(super) type Scope = BTreeMap<String, Item>;
 
 /// The keys of a pipeline besides its stages.
-const TOP_KEYS: [&str; 5] = ["seed", "retention_mb", "mlflow", "libraries", "stages"];
+const TOP_KEYS: [&str; 6] = ["seed", "retention_mb", "backlog_mb", "mlflow", "libraries", "stages"];
 /// All that variables may add to a pipeline, since composites can double a value at each level.
 const MOST_BYTES: usize = 16 << 20;
 

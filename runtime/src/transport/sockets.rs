@@ -1,12 +1,13 @@
 //! What the kernel knows about this process's TCP sockets. The transport libraries own the sockets and
 //! do not hand them out, so they are found among the open files, by their local port.
-#![allow(unsafe_code, reason = "no safe interface reaches a socket that another library owns")]
+#![allow(unsafe_code, reason = "no safe interface gives a connection's counters")]
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 
+use connectors::sockets::each_socket;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::Error;
@@ -23,20 +24,6 @@ pub(super) fn reserve_port() -> Result<(Socket, u16), Error> {
         std::io::Result::Ok((socket, port))
     };
     reserve().map_err(|cause| Error::failed(format!("cannot reserve a port on loopback: {cause}")))
-}
-
-/// Calls `visit` with each open socket and its local port.
-fn each_socket(mut visit: impl FnMut(SockRef, u16)) {
-    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    for number in open.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok()) {
-        // SAFETY: the descriptor is only asked about or given an option, never closed. If its owner closes
-        // it meanwhile, those calls fail.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
-        let socket = SockRef::from(&descriptor);
-        if let Some(address) = socket.local_addr().ok().and_then(|address| address.as_socket()) {
-            visit(socket, address.port());
-        }
-    }
 }
 
 /// Sets `TCP_NODELAY` on the listener at this port, from which later connections inherit it, and on

@@ -1,7 +1,9 @@
 //! What a source and a sink share: their place in a DDS domain, and messages as bare bytes.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::Mutex;
 
 use bytes::Bytes;
 use flow::Error;
@@ -15,8 +17,10 @@ use rustdds::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::arrivals::lock;
 use crate::ros::codec::Wire;
 use crate::ros::definition::{Count, Field, Item, Shape};
+use crate::sockets::each_socket;
 
 /// Above this, a domain's ports no longer fit into 16 bits.
 const LAST_DOMAIN: u16 = 232;
@@ -48,7 +52,23 @@ impl Domain {
         // The library would go on, and never find anyone.
         UdpSocket::bind((self.host, 0))
             .map_err(|cause| Error::failed(format!("cannot use the address {}: {cause}; check `host`", self.host)))?;
-        DomainParticipantBuilder::new(self.id).with_only_networks([self.host]).build().map_err(failed)
+        static JOINING: Mutex<()> = Mutex::new(());
+        let (_turn, mut earlier, mut confined) = (lock(&JOINING), BTreeSet::new(), Ok(()));
+        each_socket(|socket, _| earlier.extend(socket.cookie()));
+        let participant =
+            DomainParticipantBuilder::new(self.id).with_only_networks([self.host]).build().map_err(failed)?;
+        // The library listens on every interface, whichever it is told to use.
+        each_socket(|socket, _| {
+            let is_own = socket.cookie().is_ok_and(|name| !earlier.contains(&name));
+            if self.host.is_loopback()
+                && is_own
+                && socket.r#type().is_ok_and(|own| own == socket2::Type::DGRAM)
+                && confined.is_ok()
+            {
+                confined = socket.bind_device(Some(b"lo"));
+            }
+        });
+        confined.map(|()| participant).map_err(|cause| failed(format!("it cannot be kept to loopback: {cause}")))
     }
 }
 
