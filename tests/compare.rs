@@ -45,7 +45,7 @@ fn a_comparison_has_spreads_samples_and_charts_and_its_notebooks_run() {
     assert!(comparison["environment"]["libraries"].as_str().unwrap().contains("rumqttd 0."));
     assert!(
         desk.read("out/rtt.svg").starts_with("<svg")
-            && desk.read("out/rtt.csv").contains("mqtt,3,filler,preprocessor,")
+            && desk.read("out/rtt.csv").contains("mqtt,3,presence/filler,presence/preprocessor,")
     );
     assert!(desk.fail("compare pipeline.toml --out out", 2).contains("left as it is"));
 

@@ -170,7 +170,7 @@ fn a_real_house_loses_no_reading_through_a_restart() {
     let (messages, run) = (messages(&std::fs::read_to_string(&log).unwrap()), home.start(""));
     let (first, rest) = messages.split_at(messages.len() / 2);
     first.iter().for_each(|(topic, payload)| home.publish(topic, payload));
-    wait_until("a model has been trained", || home.desk.rounds("out").iter().any(|round| !round["model"].is_null()));
+    wait_until("a model has been trained", || home.desk.rounds("out").iter().any(|round| !round["champion"].is_null()));
     let processes = run.children();
     rest[..1000].iter().for_each(|(topic, payload)| home.publish(topic, payload));
     processes.iter().for_each(|(id, _)| signal(*id, "KILL"));

@@ -67,8 +67,8 @@ fn run(plan: &Plan, seed: Option<u64>, restores: f64) -> Results {
     }
 }
 
-fn plan(text: &str, desk: &Desk) -> Plan {
-    let surroundings = Surroundings { folder: desk.path(""), ..Surroundings::default() };
+fn plan(text: &str, folder: impl Into<std::path::PathBuf>) -> Plan {
+    let surroundings = Surroundings { folder: folder.into(), ..Surroundings::default() };
     compile(text, &surroundings, &mlflow_iot::registry()).unwrap_or_else(|problems| panic!("{problems}"))
 }
 
@@ -104,7 +104,7 @@ fn readings(random: &mut Random) -> String {
 fn general(seed: u64) -> (Desk, Plan) {
     let (desk, mut random) = (Desk::empty(), Random::seed_from_u64(seed));
     ["a.jsonl", "b.jsonl"].into_iter().for_each(|name| desk.write(name, readings(&mut random)));
-    let plan = plan(GENERAL, &desk);
+    let plan = plan(GENERAL, desk.path(""));
     (desk, plan)
 }
 
@@ -123,14 +123,20 @@ fn the_general_kinds_conform_and_agree_with_sqlite() {
     });
 }
 
+fn outside_trainer() -> Plan {
+    let text = include_str!("../pipelines/scikit-learn.toml").replace("days = 5", "days = 3");
+    plan(&text, concat!(env!("CARGO_MANIFEST_DIR"), "/pipelines"))
+}
+
 #[test]
 fn the_learning_kinds_conform() {
-    conform(&plan(TINY, &Desk::empty()), 1, 0.2);
+    conform(&plan(TINY, ""), 1, 0.2);
+    conform(&outside_trainer(), 1, 0.02);
 }
 
 #[test]
 fn every_kind_is_in_a_suite() {
-    let plans = [general(0).1, plan(TINY, &Desk::empty())];
+    let plans = [general(0).1, plan(TINY, ""), outside_trainer()];
     let tested: BTreeSet<_> = plans.iter().flat_map(|plan| &plan.nodes).map(|node| node.kind.as_str()).collect();
     // These reach other systems, and are killed and restarted against them in `bridges`, `records` and `home`.
     let is_outside = |name: &str| {

@@ -87,7 +87,8 @@ fn a_run_can_be_watched_tapped_and_scraped_without_changing_it() {
     let mut run = desk.start("out", &format!("--data houses --speed 20000 --listen {port}"));
     wait_until("a model serves", || !desk.rounds("out").is_empty() && get(port, "localhost", "/health").0 == 200);
     let top = desk.succeed("top out");
-    let filler: Vec<_> = top.lines().find(|line| line.starts_with("filler")).unwrap().split_whitespace().collect();
+    let filler: Vec<_> =
+        top.lines().find(|line| line.starts_with("presence/filler")).unwrap().split_whitespace().collect();
     assert!(top.contains(" of round ") && filler[2] != "0" && filler[5] == "MB", "{top}");
 
     let tapped: Vec<Json> =
@@ -98,14 +99,14 @@ fn a_run_can_be_watched_tapped_and_scraped_without_changing_it() {
     let read = desk.python("prometheus_reads.py metrics");
     assert!(
         read.contains(&format!("mlflow_iot_rows_total {HOSTILE} True"))
-            && read.contains("mlflow_iot_restarts_total filler False"),
+            && read.contains("mlflow_iot_restarts_total presence/filler False"),
         "{read}"
     );
     assert!(get(port, &format!("localhost:{port}"), "/").1.contains("Unfinished run"));
     assert_eq!(get(port, "elsewhere.example", "/").0, 403);
     wait_until("it reports a process as down", || {
         run.child("filler").inspect(|id| signal(*id, "KILL"));
-        get(port, "localhost", "/health") == (503, "filler is down\n".into())
+        get(port, "localhost", "/health") == (503, "presence/filler is down\n".into())
     });
     assert_eq!(run.end(), Some(0));
     assert_eq!(desk.summary("out")["digest"], desk.run("calm", "--data houses")["digest"]);

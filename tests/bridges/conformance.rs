@@ -309,7 +309,11 @@ impl<E: Ends> Trial<E> {
         self.settle("the bridge started before its server", false);
 
         assert_eq!(self.bridge.stop(), Some(0), "{}", self.bridge.log());
-        assert_eq!(self.bridge.rejects().len(), rejected, "{:?}", self.bridge.rejects());
+        // A source that may miss messages during a break can say so.
+        let is_gap = |reject: &Json| reject["reason"].as_str().is_some_and(|own| own.ends_with("lost on the way"));
+        let mut rejects = self.bridge.rejects();
+        rejects.retain(|reject| self.promise != Promise::WhileConnected || !is_gap(reject));
+        assert_eq!(rejects.len(), rejected, "{rejects:?}");
     }
 }
 

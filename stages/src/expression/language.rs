@@ -69,9 +69,25 @@ fn offset(text: &str, position: Position) -> usize {
     text[line..].char_indices().nth(position.position().unwrap_or(1) - 1).map_or(text.len(), |(at, _)| line + at)
 }
 
+/// Lets a text stand in single quotes, as it must inside a TOML string with double ones. Rhai has characters there.
+fn with_double_quotes(written: &str) -> String {
+    let mut text = written.to_owned();
+    loop {
+        let is_quoted = |at: &usize| text[*at..].starts_with('\'');
+        let tokens = [text.as_str()];
+        let starts = ENGINE.lex(&tokens).0.take_while(|(token, _)| *token != Token::EOF).take(text.len());
+        let open = starts.map(|(_, position)| offset(&text, position)).find(is_quoted);
+        let close =
+            open.and_then(|open| text[open + 1..].find(['\'', '"']).map(|length| open + 1 + length)).filter(is_quoted);
+        let Some(both) = open.zip(close) else { return text };
+        [both.0, both.1].into_iter().for_each(|at| text.replace_range(at..=at, "\""));
+    }
+}
+
 impl Source {
     /// An error comes with its place.
     pub fn new(written: &str) -> Result<Self, (String, usize)> {
+        let written = &*with_double_quotes(written);
         let (mut source, texts) =
             (Self { text: written.into(), insertions: Vec::new(), handles_null: false }, [written]);
         for (token, position) in ENGINE.lex(&texts).0 {

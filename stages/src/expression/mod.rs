@@ -208,6 +208,7 @@ mod tests {
                 Some(Text),
                 json!("2024-07-03T09:46:40Z 103"),
             ),
+            ("room in ['a', 'é/x'] && \"it's\" != '' && room.contains('/')", Some(Flag), json!(true)),
             ("gone + 1", Some(Number), json!(null)),
             ("gone != 1", Some(Flag), json!(null)),
             ("(gone ?? 2) / 4", Some(Number), json!(0.5)),
