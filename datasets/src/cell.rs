@@ -24,7 +24,7 @@ pub enum Decimal {
 
 /// Whether a text is one of these words, which are separated by spaces.
 pub(crate) fn is_among(text: &str, words: &str) -> bool {
-    words.split(' ').any(|word| word.eq_ignore_ascii_case(text))
+    words.as_bytes().split(|byte| *byte == b' ').any(|word| word.eq_ignore_ascii_case(text.as_bytes()))
 }
 
 /// Whether a cell says that its sensor is out of reach, which ends the hold of its last reading.

@@ -144,11 +144,13 @@ pub struct Record {
 }
 
 impl Record {
+    #[inline]
     pub fn new(key: Key, time: Time, values: Vec<Value>) -> Self {
         Self { key, time, values, stamp: Stamp::default() }
     }
 
     /// The bytes in its cells of any length.
+    #[inline]
     pub fn weight(&self) -> usize {
         let length = |value: &Value| match value {
             Value::Text(text) => text.len(),

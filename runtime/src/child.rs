@@ -289,6 +289,12 @@ fn work(
     drive(&run.plan, &mut worker, &control, epoch, paced, duty)
 }
 
+/// Right to a few milliseconds, and cheap enough to ask after every record.
+fn rough_time() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
+    Duration::new(now.tv_sec.unsigned_abs(), now.tv_nsec as u32)
+}
+
 /// Runs the stages until the process is told to stop.
 fn drive(
     plan: &Plan,
@@ -311,8 +317,9 @@ fn drive(
         if paced {
             worker.dataflow.until = control.until();
         }
-        let moved = !stop
-            && worker.turn(epoch.elapsed(), crate::clock(), || duty != Duty::Careful && began.elapsed() < GATHERING)?;
+        let enough = rough_time() + GATHERING;
+        let moved =
+            !stop && worker.turn(epoch.elapsed(), crate::clock(), || duty != Duty::Careful && rough_time() < enough)?;
         if !moved || worker.has_batch() || worker.dataflow.has_ended() || flushed.elapsed() >= GATHERING {
             let exits = worker.dataflow.exits.iter();
             seen.extend(exits.flat_map(|exit| sightings(plan, exit.outlet, &exit.records, crate::clock())));

@@ -43,7 +43,7 @@ enum Clock {
     /// The machine's, so that steps close when sensors are silent.
     #[default]
     Machine,
-    /// The latest `time` in a message, for old data that is played into a broker.
+    /// The latest `time` in a message, for old data that is played into a broker. As in a replay, rows wait for training.
     Messages,
 }
 
@@ -152,7 +152,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     }
     let zones: BTreeMap<Key, _> =
         known.iter().map(|house| (house.as_str().into(), shapes.of(house, &shaping).timezone)).collect();
-    let stream = Stream { houses: zones.clone(), live: true, history, ..shaping.stream([""; 0]) };
+    let stream = Stream { houses: zones.clone(), live: clock == Clock::Machine, history, ..shaping.stream([""; 0]) };
 
     let earlier = stream.history.clone().map(|history| {
         let houses = zones.iter().map(|(house, zone)| (house.to_string(), zone.clone())).collect();

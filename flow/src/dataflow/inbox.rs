@@ -47,6 +47,7 @@ impl Inbox {
         self.room < usize::MAX && (self.queue.len() >= self.room || self.weight >= 4 * USUAL_BYTES)
     }
 
+    #[inline]
     pub(super) fn take(&mut self) -> Option<Record> {
         let record = self.queue.pop_front()?;
         (self.taken, self.last, self.weight) = (self.taken + 1, record.time, self.weight - record.weight());
@@ -59,8 +60,14 @@ impl Inbox {
     }
 
     pub fn extend(&mut self, records: impl IntoIterator<Item = Record>) {
-        self.queue.extend(records.into_iter().inspect(|record| self.weight += record.weight()));
-        self.promise(self.queue.back().map_or(Time::START, |last| last.time));
+        records.into_iter().for_each(|record| self.push(record));
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, record: Record) {
+        self.weight += record.weight();
+        self.promise(record.time);
+        self.queue.push_back(record);
     }
 
     pub fn promise(&mut self, watermark: Time) {

@@ -76,6 +76,7 @@ struct Node {
 }
 
 impl Node {
+    #[inline]
     fn take(&mut self, input: usize) -> Option<Record> {
         let record = self.inboxes[input].take()?;
         self.stamp = record.stamp;
@@ -89,10 +90,14 @@ impl Node {
     /// If that input is empty, the stage waits, since its next record may still come before the others'.
     fn next_input(&self) -> Option<usize> {
         let Running::Stage(machine) = &self.running else { return None };
+        if self.inboxes.len() == 1 {
+            return Some(0);
+        }
         machine.wants().or_else(|| (0..self.forward).min_by_key(|&input| self.inboxes[input].earliest()))
     }
 
     /// Whether the writer of this input must pause.
+    #[inline]
     fn holds_up(&self, input: usize) -> bool {
         let merges = || matches!(&self.running, Running::Stage(machine) if machine.wants().is_none());
         let starves = || merges() && self.next_input().is_some_and(|next| self.inboxes[next].queue.is_empty());
@@ -308,27 +313,35 @@ impl Dataflow {
 
     /// Delivers what the node just made, and returns whether there was anything.
     fn route(&mut self, at: usize) -> bool {
-        let any = !(self.scratch.records.is_empty() && self.scratch.effects.is_empty());
-        let (id, routes) = (self.nodes[at].id, std::mem::take(&mut self.nodes[at].routes));
-        self.effects.extend(self.scratch.effects.drain(..).map(|effect| (id, effect)));
-        for (outlet, mut record) in self.scratch.records.drain(..) {
-            let node = &mut self.nodes[at];
+        let Self { nodes, scratch, effects, exits, stamps, clock, .. } = self;
+        if scratch.records.is_empty() && scratch.effects.is_empty() {
+            return false;
+        }
+        let id = nodes[at].id;
+        if !scratch.effects.is_empty() {
+            effects.extend(scratch.effects.drain(..).map(|effect| (id, effect)));
+        }
+        for (outlet, mut record) in scratch.records.drain(..) {
+            let node = &mut nodes[at];
             if matches!(node.running, Running::Source(_)) {
-                node.stamp = self.stamps.stamp(self.clock, id);
+                node.stamp = stamps.stamp(*clock, id);
             }
-            record.stamp = if record.stamp.nanos == 0 { node.stamp } else { record.stamp }.sent_at(self.clock);
+            record.stamp = if record.stamp.nanos == 0 { node.stamp } else { record.stamp }.sent_at(*clock);
             node.sent[outlet] += 1;
-            let Route { inboxes, exit } = &routes[outlet];
-            let mut copies = std::iter::repeat_n(record, inboxes.len() + usize::from(exit.is_some()));
-            for &(node, input) in inboxes {
-                self.nodes[node].inboxes[input].extend(copies.next());
-            }
-            if let Some(exit) = exit {
-                self.exits[*exit].records.extend(copies.next());
+            let (readers, exit) = (node.routes[outlet].inboxes.len(), node.routes[outlet].exit);
+            let mut give = |reader: usize, record| {
+                let (node, input) = nodes[at].routes[outlet].inboxes[reader];
+                nodes[node].inboxes[input].push(record);
+            };
+            // The last to get the record gets no copy.
+            (usize::from(exit.is_none())..readers).for_each(|reader| give(reader, record.clone()));
+            match exit {
+                Some(exit) => exits[exit].records.push(record),
+                None if readers > 0 => give(0, record),
+                None => {}
             }
         }
-        self.nodes[at].routes = routes;
-        any
+        true
     }
 
     /// Retires every stage of the group. See [`Stage::retire`](crate::Stage::retire).

@@ -1,5 +1,6 @@
 //! An expression over a record's fields, checked in the plan and compiled once.
 
+mod arithmetic;
 mod check;
 mod language;
 
@@ -10,6 +11,7 @@ use flow::{Record, Schema, Type, Value, excerpt};
 use rhai::{AST, Dynamic, Scope};
 use serde_json::Value as Json;
 
+use self::arithmetic::Term;
 use self::check::{Samples, parts, variable};
 use self::language::{ENGINE, Source, explain};
 use crate::field::{Field, Further};
@@ -29,6 +31,7 @@ pub struct Expression {
     pub holds: Option<Type>,
     /// With none, the expression is its one variable.
     ast: Option<AST>,
+    short_cut: Option<Term>,
     variables: Vec<Variable>,
     scope: RefCell<Scope<'static>>,
     handles_null: bool,
@@ -84,10 +87,12 @@ impl Expression {
             scope.push_dynamic(&own.name, Dynamic::UNIT);
         }
         let holds = samples.check(&ast).map_err(|(message, position)| fault((message, source.place(position))))?;
+        let short_cut = Term::of(&ast, schema);
         let ast = (parts.len() > 1 || variables.is_empty()).then_some(ast);
         Ok(Self {
             holds,
             ast,
+            short_cut,
             variables,
             scope: scope.into(),
             handles_null: source.handles_null,
@@ -127,7 +132,15 @@ impl Expression {
     }
 
     /// It is null if a field that it needs is.
+    #[inline]
     pub fn on(&self, record: &Record, further: &mut Further) -> Result<Outcome, String> {
+        match self.short_cut.as_ref().and_then(|term| term.on(&record.values)) {
+            Some(plain) => Ok(Outcome(plain.into())),
+            None => self.evaluate(record, further),
+        }
+    }
+
+    fn evaluate(&self, record: &Record, further: &mut Further) -> Result<Outcome, String> {
         let Some(ast) = &self.ast else { return self.load(&self.variables[0], record, further).map(Outcome) };
         let (mut scope, mut has_null) = (self.scope.borrow_mut(), false);
         for variable in &self.variables {
@@ -159,6 +172,7 @@ impl Outcome {
         }
     }
 
+    #[inline]
     pub fn value(&self, holds: Type) -> Result<Value, String> {
         match (holds, self.0.as_float(), self.0.as_int()) {
             (Type::Number, Ok(number), _) if number.is_finite() => Ok(Value::Number(number)),
@@ -224,6 +238,38 @@ mod tests {
         }
         assert_eq!(on("t / (n - 7)").1.unwrap_err(), "the result is inf, as after a division by zero");
         assert!(on("deep > 1").1.unwrap_err().starts_with("in `deep`"));
+    }
+
+    #[test]
+    fn the_short_cut_gives_what_rhai_does() {
+        use proptest::prelude::*;
+        use proptest::sample::select;
+        use proptest::test_runner::{Config, RngSeed, TestRunner};
+        let leaf = select(&["n", "t", "gone", "0", "2", "-3", "0.1", "0.3", "1e308", "9223372036854775807"][..]);
+        let join = |(left, sign, right)| format!("({left} {sign} {right})");
+        let sum = leaf.prop_map(String::from).prop_recursive(2, 6, 2, move |inner| {
+            (inner.clone(), select(&["+", "-", "*", "/", "%"][..]), inner).prop_map(join)
+        });
+        let test = (sum.clone(), select(&["==", "!=", "<", "<=", ">", ">="][..]), sum.clone()).prop_map(join);
+        let chain = (test.clone(), select(&["&&", "||"][..]), test.clone()).prop_map(join);
+        let cases = (prop_oneof![sum, test, chain], -3..4i64, select(&[0.0, 0.1, 0.2, 2.0, -1e-300][..]));
+        let config =
+            Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+        let taken = std::cell::Cell::new(0);
+        let agree = |(text, n, t): (String, i64, f64)| {
+            let expression = Expression::new(&[], &text, &schema(false)).unwrap();
+            let record =
+                Record::new("".into(), Time(0), vec![Value::Integer(n), Value::Number(t), Value::Null, Value::Null]);
+            taken.update(|count| {
+                count + usize::from(expression.short_cut.as_ref().unwrap().on(&record.values).is_some())
+            });
+            let [ours, theirs] = [Expression::on, Expression::evaluate]
+                .map(|way| way(&expression, &record, &mut Further::default())?.json());
+            prop_assert_eq!(ours, theirs);
+            Ok(())
+        };
+        TestRunner::new(config).run(&cases, agree).unwrap();
+        assert!(taken.get() > 1000);
     }
 
     #[test]
