@@ -1,5 +1,8 @@
+mod riot;
+
 use std::time::Duration;
 
+use flow::plan::Registry;
 use report::{grouped, table};
 use runtime::bench::{Bench, Layer, Measured, SMALLEST};
 use runtime::transport::{Protocol, Transport};
@@ -25,6 +28,8 @@ pub enum Command {
         #[command(flatten)]
         broker: BrokerOptions,
     },
+    /// Measure RIoTBench's tasks and applications
+    Riot(riot::Arguments),
 }
 
 const WAYS: [(&str, Layer, Protocol, u8); 7] = [
@@ -37,7 +42,14 @@ const WAYS: [(&str, Layer, Protocol, u8); 7] = [
     ("links-mqtt-qos1", Layer::Links, Protocol::Mqtt, 1),
 ];
 
-pub fn main(Command::Links { sizes, seconds, json, broker }: &Command) -> Result<(), Failure> {
+pub fn main(command: &Command, registry: &Registry) -> Result<(), Failure> {
+    match command {
+        Command::Links { sizes, seconds, json, broker } => links(sizes, *seconds, *json, broker),
+        Command::Riot(arguments) => riot::main(arguments, registry),
+    }
+}
+
+fn links(sizes: &[u32], seconds: f64, json: bool, broker: &BrokerOptions) -> Result<(), Failure> {
     let (usual, duration) = (broker.transport(Protocol::Mqtt)?, Duration::from_secs_f64(seconds.min(3600.0)));
     let (mut rows, mut results) = (Vec::new(), Vec::new());
     for (way, layer, protocol, qos) in WAYS {
@@ -73,7 +85,7 @@ pub fn main(Command::Links { sizes, seconds, json, broker }: &Command) -> Result
             }));
         }
     }
-    if *json {
+    if json {
         let broker = usual.broker.map_or("embedded".into(), |broker| broker.address.to_string());
         return print(format_args!(
             "{}\n",

@@ -61,7 +61,7 @@ enum Command {
     Predict(predict::Arguments),
     /// Write a saved model as ONNX
     Export(export::Arguments),
-    /// Measure the transports
+    /// Measure the transports, or run RIoTBench
     #[command(subcommand)]
     Bench(bench::Command),
     /// List or fetch the public data sets, or export a pipeline's rows
@@ -88,6 +88,8 @@ pub fn registry() -> Registry {
         .with(connectors::store::KINDS)
         .with(connectors::sql::KINDS)
         .with(::stages::sensors::KINDS)
+        .with(::stages::learning::KINDS)
+        .with([::report::PLOT])
         .with(connectors::BRIDGES.iter().copied())
         .with_optional(connectors::OPTIONAL)
         .with_composites(COMPOSITES)
@@ -121,7 +123,7 @@ pub fn main(registry: &Registry) -> ExitCode {
         Command::Top(arguments) => top::main(&arguments),
         Command::Tap(arguments) => tap::main(&arguments),
         Command::Export(arguments) => export::main(&arguments),
-        Command::Bench(command) => bench::main(&command),
+        Command::Bench(command) => bench::main(&command, registry),
         Command::Train(arguments) => train::main(&arguments),
         Command::Predict(arguments) => predict::main(&arguments, registry),
         Command::Datasets(command) => datasets::main(&command, registry),

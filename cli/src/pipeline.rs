@@ -28,7 +28,7 @@ pub struct Pipeline {
     replay: Option<PathBuf>,
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+pub fn setting(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
@@ -55,6 +55,10 @@ fn recorded(folder: &Path) -> Result<(PathBuf, Plan), Failure> {
 }
 
 impl Pipeline {
+    pub fn new(pipeline: PathBuf, data: Option<PathBuf>, settings: Vec<(String, String)>) -> Self {
+        Self { pipeline, data, settings, replay: None }
+    }
+
     /// A plan to run.
     pub fn plan_to_run(&self, registry: &Registry) -> Result<Plan, Failure> {
         self.compile(registry, Surroundings { runs: true, ..Surroundings::default() })

@@ -18,6 +18,7 @@ mod reader;
 mod records;
 mod replay;
 mod retime;
+pub mod riot;
 mod rows;
 mod samples;
 mod shaping;
@@ -49,10 +50,11 @@ pub use training::Table;
 pub use writer::{Columns, Parquet, TableWriter, csv_of};
 
 /// The sources and sinks of files and standard streams, and the stage that reads times.
-pub const KINDS: [Kind; 5] = [
+pub const KINDS: [Kind; 6] = [
     Kind::of::<retime::Retime>(),
     Kind::of::<records::FileSource>(),
     Kind::of::<line_source::LineSource>(),
+    Kind::of::<riot::RiotSource>(),
     Kind::of::<writer::FileSink>(),
     STDOUT,
 ];

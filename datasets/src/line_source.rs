@@ -66,7 +66,7 @@ struct Lines {
 }
 
 /// A line's time, and the rest of it.
-fn unstamp(line: &[u8]) -> Option<(Time, &[u8])> {
+pub(crate) fn unstamp(line: &[u8]) -> Option<(Time, &[u8])> {
     let comma = memchr::memchr(b',', line)?;
     let milliseconds: u64 = str::from_utf8(&line[..comma]).ok()?.trim().parse().ok()?;
     (milliseconds < 1 << 47).then(|| (Time(milliseconds as i64 * 1000), &line[comma + 1..]))

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Stamp, Time};
 
 /// What a record is about, usually a house. Stages keep their state per key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key(Arc<str>);
 
 impl Key {

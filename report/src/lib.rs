@@ -6,8 +6,10 @@ mod chart;
 mod compare;
 mod flows;
 mod html;
+mod plot;
 mod predictions;
 mod progress;
+pub mod riot;
 mod rounds;
 mod serve;
 mod summary;
@@ -24,3 +26,6 @@ pub use summary::Summary;
 pub use table::{grouped, table};
 pub use top::top;
 pub use tracking::Tracker;
+
+/// The stage kind that draws the reports' charts of any records.
+pub const PLOT: flow::plan::Kind = flow::plan::Kind::of::<plot::Plot>();

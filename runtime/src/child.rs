@@ -22,13 +22,16 @@ use crate::latency::{Sighting, sightings};
 use crate::links::Links;
 use crate::transport::{End, Meter, Network};
 use crate::worker::{Room, Worker};
-use crate::{Error, RunFolder, streams};
+use crate::{Delivery, Error, RunFolder, deliveries, streams};
 
 /// The argument with which the supervisor starts its own program again.
 pub const COMMAND: &str = "child";
 
 /// Under load, records gather for this long before they are logged and sent.
 const GATHERING: Duration = Duration::from_millis(10);
+/// Of records that each take less than this, up to so many pass between two readings of the clock.
+const QUICK: Duration = Duration::from_micros(5);
+const LONGEST_STRIDE: u32 = 16;
 /// A checkpoint is due when this much work would have to be repeated, or ten times its own cost.
 const WORK_AT_RISK: Duration = Duration::from_millis(250);
 /// However little work there is, it is checkpointed after this long.
@@ -54,6 +57,14 @@ pub(crate) struct Pace {
     pub speed: f64,
 }
 
+impl Pace {
+    /// When by the clock a record of this time is due.
+    fn due(&self, time: Time) -> Time {
+        let since = self.since.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
+        Time(since.as_micros() as i64) + Span(((time - self.origin).0 as f64 / self.speed) as i64)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
     Work {
@@ -68,6 +79,8 @@ pub(crate) enum Order {
     Hub(Network),
     Echo(crate::bench::Setup),
     Pace(Pace),
+    /// From now on, report each record that reaches a sink.
+    Deliveries,
     /// Report what has been used, and then that this is done.
     Account,
 }
@@ -89,6 +102,7 @@ pub(crate) struct Progress {
 pub(crate) enum Report {
     Progress(Progress),
     Sightings(Vec<Sighting>),
+    Deliveries(Vec<Delivery>),
     Accounted,
     /// What was used since the last such report.
     Usage {
@@ -223,7 +237,11 @@ impl Control {
     fn obey(&self) -> ! {
         for order in orders() {
             match order {
-                Order::Pace(pace) => _ = self.pace.get_or_init(|| pace),
+                Order::Pace(pace) => {
+                    self.pace.get_or_init(|| pace);
+                    self.links.get().inspect(|links| links.wake());
+                }
+                Order::Deliveries => deliveries::begin(),
                 _ => account(self.accountant.get()),
             }
         }
@@ -311,8 +329,20 @@ fn drive(
         if paced {
             worker.dataflow.until = control.until();
         }
-        let moved = !stop
-            && worker.turn(epoch.elapsed(), crate::clock(), || duty != Duty::Careful && began.elapsed() < GATHERING)?;
+        // Reading the clock costs as much as a light stage does, so it is read less often while records are quick.
+        let (mut stride, mut left, mut read) = (1u32, 1, began);
+        let more = || {
+            left -= 1;
+            if left == 0 {
+                let since = std::mem::replace(&mut read, Instant::now());
+                stride = if read - since < QUICK * stride { (2 * stride).min(LONGEST_STRIDE) } else { 1 };
+                left = stride;
+            }
+            duty != Duty::Careful && read - began < GATHERING
+        };
+        worker.dataflow.sunk = deliveries::have_begun().then(Vec::new);
+        let moved = !stop && worker.turn(epoch.elapsed(), crate::clock(), more)?;
+        deliveries::note(worker.dataflow.sunk.take().into_iter().flatten());
         if !moved || worker.has_batch() || worker.dataflow.has_ended() || flushed.elapsed() >= GATHERING {
             let exits = worker.dataflow.exits.iter();
             seen.extend(exits.flat_map(|exit| sightings(plan, exit.outlet, &exit.records, crate::clock())));
@@ -340,6 +370,10 @@ fn drive(
             if !seen.is_empty() {
                 report(&Report::Sightings(std::mem::take(&mut seen)));
             }
+            let delivered = deliveries::take(|time| control.pace.get().map_or(time, |pace| pace.due(time)));
+            if !delivered.is_empty() {
+                report(&Report::Deliveries(delivered));
+            }
             report(&Report::Progress(progress.clone()));
             (unreported, reported) = (false, Some(Instant::now()));
         }
@@ -348,7 +382,11 @@ fn drive(
         }
         if !moved {
             let awaits_clock = paced && progress.next_time != Time::END;
-            let until_due = Duration::from_micros((worker.due() - crate::clock()).0.max(200) as u64);
+            let due = match control.pace.get().zip(awaits_clock.then(|| worker.dataflow.next_time()).transpose()?) {
+                Some((pace, next)) if next > worker.dataflow.until => pace.due(next).min(worker.due()),
+                _ => worker.due(),
+            };
+            let until_due = Duration::from_micros((due - crate::clock()).0.max(200) as u64);
             worker.links.wait(until_due.min(if awaits_clock { GATHERING } else { PROBE_INTERVAL }));
         }
     }

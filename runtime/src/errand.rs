@@ -99,6 +99,7 @@ impl Errand {
         let ((calls, asked), (news, heard)) = (mpsc::channel::<Call>(), mpsc::channel());
         let (runner, files, log) =
             (Runner { stage: self.stage.clone(), start, news }, self.files.clone(), self.log.clone());
+        let node = self.node;
         self.line = Some((calls, heard));
         std::thread::spawn(move || {
             let named = |cause| format!("stage `{}`: {cause}", runner.stage);
@@ -108,6 +109,7 @@ impl Errand {
                 for call in asked {
                     let answer = runner.persist(|| Answer::ask(service.as_mut(), &call));
                     let answer = answer.map_err(|cause| Error::failed(named(cause)))?;
+                    crate::deliveries::note(call.records.iter().map(|record| (node, record.time)));
                     lock(&log).append(1, postcard::to_vec(&answer).map_err(Error::failed)?)?;
                     files.sync()?;
                     runner.send(News::Answer(answer));

@@ -3,6 +3,7 @@
 
 pub mod bench;
 pub mod child;
+mod deliveries;
 pub mod disk;
 pub mod edit;
 mod effects;
@@ -15,17 +16,21 @@ mod layout;
 pub mod links;
 pub mod log;
 mod measures;
+mod own_broker;
 mod recording;
 mod status;
+pub mod stopwatch;
 mod streams;
 pub mod supervisor;
 mod timings;
 pub mod transport;
 pub mod worker;
 
+pub use deliveries::Delivery;
 pub use error::Error;
 pub use folder::RunFolder;
 pub use measures::{LinkMeasures, Measures, ProcessMeasures};
+pub use own_broker::OwnBroker;
 pub use recording::KIND as REPLAY;
 pub use timings::Timings;
 

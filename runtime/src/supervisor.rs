@@ -16,7 +16,7 @@ use crate::child::{Duty, Order, Pace, Progress, Report, give, spawn};
 use crate::latency::Matcher;
 use crate::status::Status;
 use crate::transport::{Reservation, Transport};
-use crate::{Error, Measures, RunFolder, layout};
+use crate::{Delivery, Error, Measures, RunFolder, layout};
 
 /// A process that fails by itself this often at the same input is not tried again.
 const ATTEMPTS: u32 = 3;
@@ -39,6 +39,16 @@ const BROKER: &str = "(broker)";
 pub trait Watcher {
     fn progress(&mut self, measures: &Measures);
     fn event(&mut self, message: &str);
+
+    /// Where to put the time that each record took, if it wants to know.
+    fn deliveries(&mut self) -> Option<&mut Vec<Delivery>> {
+        None
+    }
+
+    /// Ends the run as if it were complete, which a live one never is.
+    fn has_seen_enough(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -178,6 +188,9 @@ impl Supervisor<'_> {
             self.set_pace()?;
             status.iter().for_each(|status| status.answer(&self.measures));
             self.watcher.progress(&self.measures);
+            if self.watcher.has_seen_enough() {
+                return Ok(Ending::Complete);
+            }
             if self.unsaved
                 && saved.elapsed() >= (began.elapsed() / 20).clamp(*SAVE_INTERVAL.start(), *SAVE_INTERVAL.end())
             {
@@ -234,7 +247,8 @@ impl Supervisor<'_> {
             let reports = lines.filter_map(|line| serde_json::from_str(&line).ok());
             reports.map(Some).chain([None]).try_for_each(|report| mail.send((at, report)).ok())
         });
-        [order].into_iter().chain(self.pace.map(Order::Pace)).try_for_each(|order| give(child, &order))
+        let timed = self.watcher.deliveries().map(|_| Order::Deliveries).filter(|_| post.name != BROKER);
+        [order].into_iter().chain(timed).chain(self.pace.map(Order::Pace)).try_for_each(|order| give(child, &order))
     }
 
     fn note(&mut self, at: usize, report: Report) -> Result<(), Error> {
@@ -250,6 +264,7 @@ impl Supervisor<'_> {
                 post.progress = Some(progress);
             }
             Report::Accounted => {}
+            Report::Deliveries(mut new) => self.watcher.deliveries().into_iter().for_each(|all| all.append(&mut new)),
             Report::Sightings(seen) => {
                 seen.into_iter().for_each(|one| self.matcher.add(one, &mut self.measures.latencies))
             }

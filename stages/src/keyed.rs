@@ -1,20 +1,23 @@
 //! State per key, each with a time at which it is due. It bounds a stage's memory by a time to live.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use flow::{Key, Time};
 use serde::{Deserialize, Serialize};
 
+#[expect(clippy::disallowed_types, reason = "entries are only looked up, so their order shows nowhere")]
+pub(crate) type Lookup<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+
 #[derive(Serialize, Deserialize)]
 pub struct Keyed<T> {
-    entries: BTreeMap<Key, (Time, T)>,
+    entries: Lookup<Key, (Time, T)>,
     /// One for each entry, at or before its time. Putting a time off costs nothing until its timer is reached.
     timers: BTreeSet<(Time, Key)>,
 }
 
 impl<T> Default for Keyed<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), timers: BTreeSet::new() }
+        Self { entries: Lookup::default(), timers: BTreeSet::new() }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod aggregator;
 mod batcher;
+pub mod blob;
 pub mod comparator;
 mod each;
 mod evaluator;
@@ -12,6 +13,7 @@ mod filler;
 pub mod gateway;
 pub mod general;
 mod keyed;
+pub mod learning;
 mod ordered;
 mod outputs;
 pub mod payload;

@@ -1,6 +1,7 @@
 //! The payload of a message as records, and back. Every connector that carries messages has these settings.
 
-use std::sync::Arc;
+use std::io::{Cursor, SeekFrom};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use flow::plan::Fault;
 use flow::{Encoding, Fields, Key, Record, Schema, Time, Type, Value};
@@ -10,6 +11,7 @@ use serde_json::Value as Json;
 
 use crate::Ordered;
 use crate::field::{Field, Further};
+use crate::sensors::parsing::from_text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -49,7 +51,11 @@ pub struct Decoder {
     pub schema: Schema,
     format: Format,
     key: Option<(String, Field)>,
+    lines: Mutex<Option<Lines>>,
 }
+
+/// Making one takes far longer than reading a line, so it is kept.
+type Lines = (csv::Reader<Cursor<Arc<[u8]>>>, csv::StringRecord);
 
 impl Decoding {
     pub fn decoder(&self) -> Result<Decoder, Fault> {
@@ -63,7 +69,7 @@ impl Decoding {
             let field = Field::written(name, &schema).ok_or_else(|| Fault::no_field(&["key"], name, &schema))?;
             Ok((name.clone(), field))
         };
-        Ok(Decoder { key: self.key.as_ref().map(find).transpose()?, schema, format })
+        Ok(Decoder { key: self.key.as_ref().map(find).transpose()?, schema, format, lines: Mutex::default() })
     }
 }
 
@@ -72,15 +78,11 @@ impl Decoder {
         if line.len() != self.schema.columns.len() {
             return Err(format!("it has {} cells, and `fields` names {}", line.len(), self.schema.columns.len()));
         }
-        let json = |(column, cell): (&flow::Column, &str)| {
-            let json = match column.holds {
-                _ if cell.trim().is_empty() => Json::Null,
-                Type::Text => cell.into(),
-                _ => serde_json::from_str(cell).unwrap_or_else(|_| cell.into()),
-            };
-            (column.name.clone(), json)
+        let cell = |(column, text): (&flow::Column, &str)| match text.trim().is_empty() {
+            true => Ok(Value::Null),
+            false => from_text(text, column.holds).map_err(|why| format!("in `{}`, {why}", column.name)),
         };
-        self.schema.cells(self.schema.columns.iter().zip(line).map(json).collect())
+        self.schema.columns.iter().zip(line).map(cell).collect()
     }
 
     /// Gives each record of a payload to `take`, or else why it could not be read. `key` is the topic.
@@ -99,10 +101,17 @@ impl Decoder {
             None if self.format != Format::Csv => give(Ok(vec![Value::Bytes(payload.clone())])),
             None if payload.trim_ascii().is_empty() => give(Err("it is empty".into())),
             None => {
-                let mut reader = csv::ReaderBuilder::new();
-                reader.has_headers(false).flexible(true).buffer_capacity(payload.len().clamp(8, 8192));
-                for line in reader.from_reader(&payload[..]).records() {
-                    give(line.map_err(|cause| cause.to_string()).and_then(|line| self.cells_of(&line)));
+                let mut lines = self.lines.lock().unwrap_or_else(PoisonError::into_inner);
+                let (reader, line) = lines.get_or_insert_with(|| {
+                    let reader =
+                        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(Cursor::default());
+                    (reader, csv::StringRecord::new())
+                });
+                *reader.get_mut() = Cursor::new(payload.clone());
+                // Going back to the start of memory cannot fail.
+                let _ = reader.seek_raw(SeekFrom::Start(0), csv::Position::new());
+                while let Some(read) = reader.read_record(line).map(|more| more.then_some(())).transpose() {
+                    give(read.map_err(|cause| cause.to_string()).and_then(|()| self.cells_of(line)));
                 }
             }
         }

@@ -1,5 +1,7 @@
 //! Object stores: a folder, S3 or Azure, with files by time partition.
 
+mod blob_lookup;
+mod blob_sink;
 #[cfg(feature = "cloud")]
 mod cloud;
 mod follower;
@@ -13,13 +15,23 @@ use std::sync::Arc;
 
 use flow::Error;
 use flow::plan::{Fault, Kind, Site};
-use object_store::ObjectStore;
+use futures_util::{StreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub const KINDS: [Kind; 2] = [Kind::of::<source::StoreSource>(), Kind::of::<sink::StoreSink>()];
+pub const KINDS: [Kind; 4] = [
+    Kind::of::<source::StoreSource>(),
+    Kind::of::<sink::StoreSink>(),
+    Kind::of::<blob_lookup::BlobLookup>(),
+    Kind::of::<blob_sink::BlobSink>(),
+];
+
+/// An empty file that shows at the start whether the store can be written. Readers pass over names like it.
+const PROBE: &str = "_mlflow-iot";
+const PARALLEL_REQUESTS: usize = 8;
 
 /// The keys are always given here, and never looked for anywhere else.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -132,6 +144,37 @@ impl Place {
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)?;
         Ok(Store { objects: objects.map_err(|cause| self.trouble(cause))?, runtime })
+    }
+
+    /// Opens it, and makes a folder that is missing.
+    fn make(&self) -> Result<Store, Error> {
+        if let Home::Folder(folder) = &self.home {
+            let made = std::fs::create_dir_all(folder);
+            made.map_err(|cause| Error::failed(format!("cannot use {}: {cause}", folder.display())))?;
+        }
+        self.open()
+    }
+
+    /// Also shows that it can be written.
+    fn open_to_write(&self) -> Result<Store, Error> {
+        let store = self.make()?;
+        self.put(&store, vec![(PROBE.into(), Vec::new())]).map(|()| store)
+    }
+
+    fn path(&self, name: &str) -> Result<Path, Error> {
+        Path::parse(format!("{}/{name}", self.prefix)).map_err(Error::failed)
+    }
+
+    fn put(&self, store: &Store, files: Vec<(String, impl Into<PutPayload>)>) -> Result<(), Error> {
+        let put = async |(name, content): (String, PutPayload)| {
+            if let Home::Folder(folder) = &self.home {
+                // The draft that a crash may have left.
+                let _ = std::fs::remove_file(folder.join(format!("{name}#1")));
+            }
+            store.objects.put(&self.path(&name)?, content).await.map(drop).map_err(|cause| self.trouble(cause))
+        };
+        let all = stream::iter(files).map(|(name, content)| put((name, content.into())));
+        store.runtime.block_on(all.buffer_unordered(PARALLEL_REQUESTS).collect::<Vec<_>>()).into_iter().collect()
     }
 
     /// A server that is down or overloaded is worth waiting for.

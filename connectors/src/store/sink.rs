@@ -8,19 +8,12 @@ use std::collections::BTreeMap;
 
 use flow::plan::{Blueprint, Fault, Site};
 use flow::{Call, Error, Operator, Output, Record, Schema, Service, Span, Start};
-use futures_util::{StreamExt, stream};
-use object_store::ObjectStoreExt;
-use object_store::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::partition::Partition;
-use super::{Azure, Home, Place, S3, Store};
-
-/// An empty file that shows at the start whether the store can be written. Readers pass over names like it.
-const PROBE: &str = "_mlflow-iot";
-const PARALLEL_PUTS: usize = 8;
+use super::{Azure, Place, S3, Store};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -93,30 +86,11 @@ impl Sink {
         }
         Ok((rows > 0).then_some(file.finish().map_err(Error::failed)?))
     }
-
-    fn put(&self, store: &Store, files: Vec<(String, Vec<u8>)>) -> Result<(), Error> {
-        let put = |(name, content): (String, Vec<u8>)| async move {
-            if let Home::Folder(folder) = &self.place.home {
-                // The draft that a crash may have left.
-                let _ = std::fs::remove_file(folder.join(format!("{name}#1")));
-            }
-            let path = Path::from_iter(self.place.prefix.parts().chain(name.split('/').map(Into::into)));
-            store.objects.put(&path, content.into()).await.map(drop)
-        };
-        let all = stream::iter(files).map(put).buffer_unordered(PARALLEL_PUTS).collect::<Vec<_>>();
-        store.runtime.block_on(all).into_iter().collect::<Result<(), _>>().map_err(|cause| self.place.trouble(cause))
-    }
 }
 
 impl Service for Sink {
     fn start(&mut self, start: Start, _: &Json) -> Result<(), Error> {
-        if let Home::Folder(folder) = &self.place.home {
-            let made = std::fs::create_dir_all(folder);
-            made.map_err(|cause| Error::failed(format!("cannot use {}: {cause}", folder.display())))?;
-        }
-        let store = self.place.open()?;
-        self.put(&store, vec![(PROBE.into(), Vec::new())])?;
-        self.started = Some((store, start.name));
+        self.started = Some((self.place.open_to_write()?, start.name));
         Ok(())
     }
 
@@ -132,7 +106,7 @@ impl Service for Sink {
             files.extend(self.content(&records, out)?.map(|content| (name, content)));
         }
         // It has worked before, so whatever is wrong now may pass, as a full disk or a server that is starting does.
-        self.put(store, files).map_err(Error::unavailable)
+        self.place.put(store, files).map_err(Error::unavailable)
     }
 
     fn patience(&self) -> Span {
@@ -146,7 +120,10 @@ mod tests {
 
     use flow::{Seed, Time, Type, Value};
 
+    use object_store::path::Path;
+
     use super::*;
+    use crate::store::Home;
 
     #[test]
     fn lost_calls_that_come_again_in_other_portions_leave_each_record_once() {

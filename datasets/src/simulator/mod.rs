@@ -38,7 +38,7 @@ impl Scenario {
     }
 }
 
-fn random(seed: Seed) -> Random {
+pub(crate) fn random(seed: Seed) -> Random {
     Random::seed_from_u64(seed.0)
 }
 

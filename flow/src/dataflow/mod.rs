@@ -109,6 +109,8 @@ pub struct Dataflow {
     pub until: Time,
     /// The date and time, for stamps and deadlines.
     pub clock: Time,
+    /// If it is set, each record that a sink with no service takes adds its node and its time.
+    pub sunk: Option<Vec<(usize, Time)>>,
     stamps: Clock,
     is_endless: bool,
     scratch: Output,
@@ -154,6 +156,7 @@ impl Dataflow {
             effects: Vec::new(),
             until: Time::END,
             clock: Time(0),
+            sunk: None,
             stamps: Clock::default(),
             is_endless: plan.is_live(),
             scratch: Output::default(),
@@ -261,6 +264,7 @@ impl Dataflow {
         };
         let Some((input, record)) = input.and_then(|input| Some((input, node.take(input)?))) else { return Ok(false) };
         self.stamps.witness(record.stamp);
+        self.sunk.iter_mut().filter(|_| node.sent.is_empty()).for_each(|sunk| sunk.push((node.id, record.time)));
         match &mut node.running {
             Running::Stage(machine) => machine.record(input, record, &mut self.scratch)?,
             Running::Delay(delay) => self.scratch.send(0, delay.apply(record)),

@@ -12,7 +12,7 @@ use super::problem::suggest;
 use super::wires::WIRING_KEYS;
 use super::{ANY, Draft, Feed, Kind, Member, Opening, Port, Spot, Surroundings};
 use crate::stage::Running;
-use crate::{Error, Listener, Operator, Schema};
+use crate::{Error, Listener, Operator, Schema, Seed};
 
 /// What a kind does with its `inputs`.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,6 +90,8 @@ pub struct Site<'a> {
     pub inputs: Vec<(String, Schema)>,
     /// Whether its records come from a source that never ends, and so have the time of their arrival.
     pub is_live: bool,
+    /// The pipeline's. While the plan is being made, it is 0.
+    pub seed: Seed,
     folder: &'a Path,
     former: &'a [serde_json::Value],
     ports: Vec<Port>,
@@ -187,6 +189,7 @@ fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
     let mut site = Site {
         inputs,
         is_live: draft.is_live,
+        seed: Seed(0),
         folder: &draft.surroundings.folder,
         former: &[],
         ports: Vec::new(),
@@ -212,6 +215,7 @@ fn open<B: Blueprint>(opening: &Opening) -> Result<Operator, Error> {
     let mut site = Site {
         inputs,
         is_live,
+        seed: Seed(plan.seed),
         folder: &plan.local.folder,
         former: plan.former.get(&node.name).map_or(&[], Vec::as_slice),
         ports: Vec::new(),

@@ -76,6 +76,9 @@ pub struct Top {
     /// Folders of composites.
     #[serde(default)]
     libraries: Vec<PathBuf>,
+    /// A TOML file whose keys are variables, of any type. `--set` overrides them.
+    #[serde(rename = "variables")]
+    _variables: Option<PathBuf>,
     /// A table for each stage.
     #[schemars(with = "BTreeMap<String, Wiring>")]
     stages: BTreeMap<String, IgnoredAny>,
@@ -126,6 +129,7 @@ struct Expanded {
 fn expand(text: &str, surroundings: &Surroundings, registry: &Registry, problems: &mut Problems) -> Option<Expanded> {
     let mut document = problems.parse(&surroundings.file, text.into())?;
     let mut variables = Variables::new(surroundings, &mut document, problems);
+    variables.read_file(&mut document, problems)?;
     variables.apply(&mut document, &Scope::new(), problems);
     (problems.count() == 0).then_some(())?;
     let top: Option<Top> = problems.read(&document);

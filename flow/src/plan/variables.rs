@@ -14,13 +14,15 @@ pub(super) type Item = Spanned<DeValue<'static>>;
 pub(super) type Scope = BTreeMap<String, Item>;
 
 /// The keys of a pipeline besides its stages.
-const TOP_KEYS: [&str; 6] = ["seed", "retention_mb", "backlog_mb", "mlflow", "libraries", "stages"];
+const TOP_KEYS: [&str; 7] = ["seed", "retention_mb", "backlog_mb", "mlflow", "libraries", "variables", "stages"];
 /// All that variables may add to a pipeline, since composites can double a value at each level.
 const MOST_BYTES: usize = 16 << 20;
 
 pub(super) struct Variables<'a> {
     surroundings: &'a Surroundings,
     given: Scope,
+    /// Those of the pipeline's file of variables.
+    filed: Scope,
     used: BTreeSet<String>,
     bytes: usize,
 }
@@ -82,13 +84,27 @@ impl<'a> Variables<'a> {
                 overlay(stages, setting);
             }
         }
-        Self { surroundings, given, used: BTreeSet::new(), bytes: 0 }
+        Self { surroundings, given, filed: Scope::new(), used: BTreeSet::new(), bytes: 0 }
+    }
+
+    /// Reads the file that the `document` names as its `variables`. Gives nothing if that fails.
+    pub fn read_file(&mut self, document: &mut Item, problems: &mut Problems) -> Option<()> {
+        let Some(mut name) = entries(document)?.get("variables").cloned() else { return Some(()) };
+        self.apply(&mut name, &Scope::new(), problems);
+        let Some(path) = name.get_ref().as_str().map(|name| self.surroundings.folder.join(name)) else {
+            return Some(());
+        };
+        let (file, text) = (path.display().to_string(), (self.surroundings.read)(&path));
+        let text = text.map_err(|cause| problems.add(name.span(), format!("cannot read {file}: {cause}"), "")).ok()?;
+        let table = std::mem::take(entries(&mut problems.parse(&file, text)?)?);
+        self.filed.extend(table.into_iter().map(|(name, value)| (name.get_ref().to_string(), value)));
+        Some(())
     }
 
     /// A variable's value. One from the environment has no span of its own.
     fn find(&mut self, name: &str, scope: &Scope) -> Option<Result<Item, String>> {
         self.used.extend((!scope.contains_key(name)).then(|| name.into()));
-        let own = scope.get(name).or(self.given.get(name)).cloned().map(Ok);
+        let own = scope.get(name).or(self.given.get(name)).or(self.filed.get(name)).cloned().map(Ok);
         let outside = || (self.surroundings.variable)(name).filter(|value| !value.is_empty()).map(Err);
         own.or_else(outside).inspect(|found| self.bytes += found.as_ref().map_or_else(String::len, size))
     }

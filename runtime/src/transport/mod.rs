@@ -144,6 +144,12 @@ impl Network {
         if self.bare { 2 << 20 } else { 2 * CHUNK }
     }
 
+    /// The address of its embedded broker, with the user and the password.
+    pub fn broker_url(&self) -> Result<String, Error> {
+        let (user, password) = self.keys.user_and_password()?;
+        Ok(format!("mqtt://{user}:{password}@127.0.0.1:{}", self.ports[0]))
+    }
+
     /// Opens these ends. They connect, and connect again, in the background.
     pub fn join(&self, ends: &[End], deliver: Deliver) -> Result<(Wire, Meter), Error> {
         let Transport { protocol, delay, .. } = self.transport;

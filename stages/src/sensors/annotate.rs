@@ -90,11 +90,10 @@ impl Blueprint for Annotate {
     }
 }
 
-#[expect(clippy::disallowed_types, reason = "rows are only looked up, so their order shows nowhere")]
 struct Lookup {
     subject: Subject,
     place: usize,
-    rows: std::collections::HashMap<String, Vec<Value>>,
+    rows: crate::keyed::Lookup<String, Vec<Value>>,
     unknown: Vec<Value>,
 }
 

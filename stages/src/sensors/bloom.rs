@@ -20,6 +20,8 @@ pub struct Bloom {
     members: Vec<String>,
     /// A file of further members, one on each line. It is read as the plan is made.
     file: Option<PathBuf>,
+    /// If the file is a table, what ends its first column, such as `","`.
+    separator: Option<char>,
     /// The share of other values that may pass.
     error: f64,
     /// The number of hashes, and the bits.
@@ -29,7 +31,7 @@ pub struct Bloom {
 
 impl Default for Bloom {
     fn default() -> Self {
-        Self { field: None, members: Vec::new(), file: None, error: 0.01, filter: Default::default() }
+        Self { field: None, members: Vec::new(), file: None, separator: None, error: 0.01, filter: Default::default() }
     }
 }
 
@@ -48,7 +50,8 @@ impl Blueprint for Bloom {
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
         Fault::unless((1e-9..=0.5).contains(&self.error), "error", "from 1e-9 to 0.5")?;
         let text = self.file.as_ref().map(|file| read_file(file, surroundings)).transpose()?.unwrap_or_default();
-        let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let lines = text.lines().filter_map(|line| line.split(|mark| Some(mark) == self.separator).next());
+        let lines = lines.map(str::trim).filter(|line| !line.is_empty());
         let members: Vec<_> = lines.chain(self.members.iter().map(String::as_str)).map(hash).collect();
         Fault::unless(!members.is_empty(), "members", "given, unless `file` has some")?;
         // The formula holds on average. With room to spare, it also holds for a small set that is unlucky.

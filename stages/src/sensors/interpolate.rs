@@ -15,7 +15,7 @@ use crate::sensors::series::{LONGEST, Rule, Series};
 pub struct Interpolate {
     /// The fields to fill.
     fields: Vec<String>,
-    /// How many values the mean takes. Those that were filled in do not count.
+    /// How many values the mean takes. Those that were filled in do not count. With 0, nothing is filled.
     window: usize,
     /// A key that is silent for this long starts afresh.
     ttl: Span,
@@ -31,7 +31,7 @@ impl Blueprint for Interpolate {
     const NAME: &str = "interpolate";
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
-        Fault::unless((1..=LONGEST).contains(&self.window), "window", "from 1 to 10,000")?;
+        Fault::unless(self.window <= LONGEST, "window", "from 0 to 10,000")?;
         Series::at(site, &self.fields.clone(), self.ttl, self)
     }
 }
@@ -44,7 +44,7 @@ impl Rule for Interpolate {
         if latest.len() == self.window {
             latest.pop_front();
         }
-        latest.push_back(value);
+        latest.extend((self.window > 0).then_some(value));
         Some(value)
     }
 }

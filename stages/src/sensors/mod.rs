@@ -2,26 +2,29 @@
 
 mod annotate;
 mod bloom;
+mod decode;
 mod distinct;
 mod interpolate;
 mod kalman;
 mod moment;
-mod parsing;
+pub(crate) mod parsing;
 mod range;
 mod senml;
-mod series;
+pub(crate) mod series;
 mod sketch;
 mod subject;
 mod to_senml;
 mod trend;
 mod xml;
+mod zip;
 
 use flow::plan::Kind;
 
-pub const KINDS: [Kind; 11] = [
+pub const KINDS: [Kind; 13] = [
     Kind::of::<senml::Senml>(),
     Kind::of::<to_senml::ToSenml>(),
     Kind::of::<xml::Xml>(),
+    Kind::of::<decode::Decode>(),
     Kind::of::<range::Range>(),
     Kind::of::<bloom::Bloom>(),
     Kind::of::<annotate::Annotate>(),
@@ -30,4 +33,5 @@ pub const KINDS: [Kind; 11] = [
     Kind::of::<trend::Trend>(),
     Kind::of::<distinct::Distinct>(),
     Kind::of::<moment::Moment>(),
+    Kind::of::<zip::Zip>(),
 ];

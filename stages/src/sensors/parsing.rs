@@ -23,6 +23,24 @@ pub(crate) fn from_text(text: &str, holds: Type) -> Result<Value, String> {
     }
 }
 
+fn find(setting: &str, name: &str, schema: &Schema) -> Result<usize, Fault> {
+    schema.position(name).ok_or_else(|| Fault::no_field(&[setting], name, schema))
+}
+
+/// The place of the message, from the setting `field`.
+pub(crate) fn message_in(input: &Schema, field: Option<&str>) -> Result<usize, Fault> {
+    let at = field.map_or(Ok(0), |name| find("field", name, input))?;
+    let is_text =
+        || matches!(input.columns[at].holds, Type::Bytes | Type::Text | Type::Json | Type::Message(Encoding::Json));
+    let is_clear = field.is_some() || input.columns.len() == 1;
+    Fault::unless(is_clear && is_text(), "field", "the name of the field that holds the message as text").map(|()| at)
+}
+
+/// The reject for a record's `message`.
+pub(crate) fn reject(record: &Record, reason: String, message: &[u8]) -> Reject {
+    Reject::new(format!("{} at {}", record.key, record.time).trim_start(), reason, message)
+}
+
 pub(crate) struct Parsing<P> {
     parser: P,
     /// The places of the message in the input, and of the key in the output.
@@ -38,15 +56,7 @@ impl<P: Parser> Parsing<P> {
     }
 
     pub fn new(input: &Schema, parser: P, field: Option<&str>, key: Option<&str>) -> Result<Self, Fault> {
-        let find = |setting, name, schema: &Schema| {
-            schema.position(name).ok_or_else(|| Fault::no_field(&[setting], name, schema))
-        };
-        let message = field.map_or(Ok(0), |name| find("field", name, input))?;
-        let is_text = |at: usize| {
-            matches!(input.columns[at].holds, Type::Bytes | Type::Text | Type::Json | Type::Message(Encoding::Json))
-        };
-        let is_clear = field.is_some() || input.columns.len() == 1;
-        Fault::unless(is_clear && is_text(message), "field", "the name of the field that holds the message as text")?;
+        let message = message_in(input, field)?;
         Ok(Self { message, key: key.map(|name| find("key", name, parser.schema())).transpose()?, parser })
     }
 
@@ -77,9 +87,7 @@ impl<P: Parser> Stage for Parsing<P> {
             Ok(parsed) => parsed.into_iter().for_each(|(key, values)| {
                 out.send(0, Record::new(key.unwrap_or_else(|| record.key.clone()), record.time, values));
             }),
-            Err(reason) => {
-                out.reject(Reject::new(format!("{} at {}", record.key, record.time).trim_start(), reason, bytes))
-            }
+            Err(reason) => out.reject(reject(&record, reason, bytes)),
         }
         Ok(())
     }
