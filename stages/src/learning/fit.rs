@@ -149,7 +149,7 @@ impl Fitting {
         match fitted {
             Ok(model) => {
                 let content = FORMAT.seal(&Fitted { features: features.clone(), classes, model })?;
-                out.send(0, blob::record(model.as_str().into(), state.time, &name, content));
+                out.send(0, blob::record(self.fit.model.as_str().into(), state.time, &name, content));
             }
             Err(cause) => out.reject(Reject::new(name, cause.to_string(), b"")),
         }
