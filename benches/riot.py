@@ -45,7 +45,15 @@ def engines(binary: Path, folder: Path) -> dict[str, Command]:
     jars = next(PEERS.glob("lib/*/site-packages/pyflink/lib"))
     path = os.pathsep.join(map(str, [folder, *jars.glob("flink-dist*"), *jars.glob("flink-connector-files*")]))
     subprocess.run(["javac", "-nowarn", "-proc:none", "-cp", path, "-d", folder, sources / "Riot.java"], check=True)
-    java = ["java", "-XX:+UseParallelGC", "-Xmx256m", "--add-opens=java.base/java.util=ALL-UNNAMED", "-cp", path, "Riot"]
+    java = [
+        "java",
+        "-XX:+UseParallelGC",
+        "-Xmx256m",
+        "--add-opens=java.base/java.util=ALL-UNNAMED",
+        "-cp",
+        path,
+        "Riot",
+    ]
     table = {"etl": ["--set", "clean.sensors=sensors.txt"], "stats": []}
     return {
         OURS: lambda name, file: [binary, "run", f"{name}-files.toml", "--data", file, "--out", "out", *table[name]],
@@ -98,7 +106,9 @@ def lines(folder: Path, output: str) -> Iterator[bytes]:
 def table(folder: Path, output: str) -> Any:
     rows = map(json.loads, lines(folder, output))
     if output == "etl":
-        flat = ({"time": own[0]["bt"], "bn": own[0]["bn"]} | {e["n"]: e.get("v", e.get("vs")) for e in own} for own in rows)
+        flat = (
+            {"time": own[0]["bt"], "bn": own[0]["bn"]} | {e["n"]: e.get("v", e.get("vs")) for e in own} for own in rows
+        )
         found = pd.DataFrame(flat)
         # Each Bloom filter lets other strangers through, and they have no location.
         strangers = found["source"][found["location"].isna()].nunique()
@@ -124,7 +134,8 @@ def compare(name: str, all_engines: dict[str, Command], folder: Path, messages: 
         count = max(messages // 8, 2 * FEW) if engine == "Bytewax" else messages
         seconds, memory = min(run(command(name, stream(folder, count)), folder) for _ in range(repeats))
         assert sum(1 for _ in lines(folder, OUTPUTS[name][-1])) > 0.85 * count
-        results[engine] = rate, memory = (count - FEW) / (seconds - start), memory
+        rate = (count - FEW) / (seconds - start)
+        results[engine] = rate, memory
         print(f"{name:7}{engine:22}{rate:12,.0f}{count / seconds:16,.0f}{memory:7.0f}", flush=True)
     (rate, memory), (best, its_memory) = results.pop(OURS), max(results.values())
     print(f"{name:7}{rate / best:.1f} times the fastest other's rate, in {memory / its_memory:.0%} of its memory\n")

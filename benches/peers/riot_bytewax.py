@@ -120,7 +120,9 @@ def main(application: str, file: str) -> None:
         messages = op.filter("bloom", op.map("range", messages, in_range), bloom(list(table)))
     keyed = op.key_on("sensor", messages, lambda message: message["source"])
     if application == "etl":
-        write("etl", op.stateful_map("interpolate", keyed, interpolate), lambda own: senml(own[1] | table.get(own[0], {})))
+        write(
+            "etl", op.stateful_map("interpolate", keyed, interpolate), lambda own: senml(own[1] | table.get(own[0], {}))
+        )
     else:
         write("averages", op.stateful_flat_map("average", keyed, average), lambda own: own[1])
         write("forecasts", op.stateful_map("forecast", keyed, forecast), lambda own: own[1])

@@ -294,3 +294,25 @@ fn a_store_without_keys_is_a_plan_error() {
         assert!(said.contains(expected), "{said}");
     }
 }
+
+fn check_blobs(flavour: Flavour) {
+    let mut store = Store::start(flavour, "jsonl");
+    let stage = |name: &str, keys: &str| store.stage(name, KEY).replace("store_", "blob_") + keys;
+    let desk = Desk::with(&[
+        "[stages.file_source]\npath = 'a.jsonl'\n[stages.absent]\nkind = 'map'\ninputs = ['sink']\nset.name = 'name + \"x\"'\n",
+        &stage("sink", "inputs = ['file_source']\nname = 'rooms/{room}.jsonl'\nreceipts = true\n"),
+        &stage("lookup", "inputs = ['sink', 'absent']\n"),
+        "[stages.copy]\nkind = 'blob_sink'\ninputs = ['lookup']\nurl = 'copy'",
+    ].concat());
+    let rows = [json!({ "room": "küche 1", "n": 1 }), json!({ "room": "../a", "n": 2 })];
+    desk.write("a.jsonl", format!("{}\n{}\n", rows[0], rows[1]));
+    assert_eq!(desk.run("out", "")["rejected"], 2);
+    let names = ["rooms/küche 1.jsonl", "rooms/..%2Fa.jsonl"];
+    assert_eq!(store.ask(json!(["read"])), json!({ names[0]: [rows[0]], names[1]: [rows[1]] }));
+    assert_eq!(names.map(|name| desk.read(&format!("copy/{name}")).parse::<Json>().unwrap()), rows);
+}
+
+#[test]
+fn blobs_go_into_each_store_and_come_back_and_a_missing_one_is_rejected() {
+    [Flavour::Folder, Flavour::Azure].into_iter().chain(has_seaweedfs().then_some(Flavour::S3)).for_each(check_blobs);
+}

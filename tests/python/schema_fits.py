@@ -11,7 +11,9 @@ schema = json.loads(Path(sys.argv[1]).read_text())
 Draft7Validator.check_schema(schema)
 validator = Draft7Validator(schema)
 examples = {path: tomllib.loads(path.read_text()) for path in Path(sys.argv[2]).rglob("*.toml")}
-pipelines = {path: pipeline for path, pipeline in examples.items() if "stages" in pipeline and "description" not in pipeline}
+pipelines = {
+    path: pipeline for path, pipeline in examples.items() if "stages" in pipeline and "description" not in pipeline
+}
 assert len(pipelines) > 10
 for path, pipeline in pipelines.items():
     errors = [f"{error.json_path}: {error.message}" for error in validator.iter_errors(pipeline)]
