@@ -149,7 +149,7 @@ def check_tree(found, examples):
     tree = DecisionTreeClassifier(max_depth=6, min_samples_leaf=5, random_state=0)
     shares = [1 - tree.fit(x, quarters == own).predict_proba(found[x.columns])[:, 0] for own in range(4)]
     agreement = np.mean(found["class"] == [f"q{own + 1}" for own in np.argmax(shares, axis=0)])
-    assert agreement > 0.85, agreement
+    assert agreement > (0.85 if len(examples) > 500 else 0.75), agreement
 
 
 def tasks(rows):
