@@ -169,19 +169,24 @@ fn check_learning(suite: &Suite) {
     suite.check("learning");
 }
 
+fn check_all(suite: &Suite) {
+    check_applications(suite);
+    check_learning(suite);
+}
+
 #[test]
 fn all_applications_run_on_the_suites_city() {
-    Suite::recorded("city", "SYS").iter().inspect(|suite| check_applications(suite)).for_each(check_learning);
+    Suite::recorded("city", "SYS").iter().for_each(check_all);
 }
 
 #[test]
 fn all_applications_run_on_the_suites_taxi() {
-    Suite::recorded("taxi", "TAXI").iter().inspect(|suite| check_applications(suite)).for_each(check_learning);
+    Suite::recorded("taxi", "TAXI").iter().for_each(check_all);
 }
 
 #[test]
 fn all_applications_run_on_the_suites_fit() {
-    Suite::recorded("fit", "FIT").iter().inspect(|suite| check_applications(suite)).for_each(check_learning);
+    Suite::recorded("fit", "FIT").iter().for_each(check_all);
 }
 
 #[test]

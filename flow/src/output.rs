@@ -35,6 +35,7 @@ pub struct Output {
 impl Output {
     /// Sends a record on the outlet with this index. Unless a port is
     /// [split](crate::plan::Port::split), its outlet has the port's own index.
+    #[inline]
     pub fn send(&mut self, outlet: usize, record: Record) {
         self.records.push((outlet, record));
     }

@@ -15,6 +15,7 @@ use crate::{Error, Stamp, Time};
 pub struct Key(Arc<str>);
 
 impl Key {
+    #[inline]
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -80,8 +81,21 @@ pub enum Value {
     Integer(i64),
     Number(f64),
     Text(Arc<str>),
-    Bytes(Arc<[u8]>),
+    Bytes(#[serde(with = "whole")] Arc<[u8]>),
     Vector(Arc<[f32]>),
+}
+
+/// Bytes in one piece, which is many times faster than one by one.
+mod whole {
+    use std::sync::Arc;
+
+    pub fn serialize<S: serde::Serializer>(bytes: &Arc<[u8]>, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(bytes)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Arc<[u8]>, D::Error> {
+        serde_bytes::deserialize::<std::borrow::Cow<[u8]>, D>(from).map(Arc::from)
+    }
 }
 
 impl Value {
@@ -97,6 +111,7 @@ impl Value {
         }
     }
 
+    #[inline]
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }
@@ -112,11 +127,13 @@ impl Value {
         if let Self::Integer(integer) = self { Some(*integer) } else { None }
     }
 
+    #[inline]
     pub fn text(&self) -> Option<&str> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
     /// The cell as a number. A flag counts as 0 or 1.
+    #[inline]
     pub fn number(&self) -> Option<f64> {
         match self {
             Self::Flag(flag) => Some(f64::from(*flag)),
@@ -144,11 +161,13 @@ pub struct Record {
 }
 
 impl Record {
+    #[inline]
     pub fn new(key: Key, time: Time, values: Vec<Value>) -> Self {
         Self { key, time, values, stamp: Stamp::default() }
     }
 
     /// The bytes in its cells of any length.
+    #[inline]
     pub fn weight(&self) -> usize {
         let length = |value: &Value| match value {
             Value::Text(text) => text.len(),

@@ -18,6 +18,7 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    #[inline]
     pub fn entered(self) -> Time {
         Time((self.nanos / 1000) as i64)
     }
@@ -26,6 +27,7 @@ impl Stamp {
         self.entered() + Span(self.age.into())
     }
 
+    #[inline]
     pub(crate) fn sent_at(self, clock: Time) -> Self {
         Self { age: (clock - self.entered()).0.clamp(0, u32::MAX.into()) as u32, ..self }
     }
@@ -43,10 +45,12 @@ impl fmt::Display for Stamp {
 pub(crate) struct Clock(u64);
 
 impl Clock {
+    #[inline]
     pub fn witness(&mut self, stamp: Stamp) {
         self.0 = self.0.max(stamp.nanos);
     }
 
+    #[inline]
     pub fn stamp(&mut self, now: Time, source: usize) -> Stamp {
         self.0 = self.0.saturating_add(1).max((now.0.max(0) as u64).saturating_mul(1000));
         Stamp { nanos: self.0, source: source as u32, age: 0 }

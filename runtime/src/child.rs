@@ -29,6 +29,8 @@ pub const COMMAND: &str = "child";
 
 /// Under load, records gather for this long before they are logged and sent.
 const GATHERING: Duration = Duration::from_millis(10);
+/// Each new time moves the watermarks, so a process would never come to rest if it took one more often.
+const FRESH: Duration = Duration::from_micros(500);
 /// Of records that each take less than this, up to so many pass between two readings of the clock.
 const QUICK: Duration = Duration::from_micros(5);
 const LONGEST_STRIDE: u32 = 16;
@@ -323,11 +325,12 @@ fn drive(
     let mut progress = Progress { checkpointed: handled(worker), ..Progress::default() };
     let (mut flushed, mut checkpointed, mut reported) = (epoch, epoch, None::<Instant>);
     let (mut at_risk, mut checkpoint_cost, mut unreported) = (Duration::ZERO, Duration::ZERO, true);
-    let mut seen = Vec::new();
+    let (mut seen, mut clock) = (Vec::new(), (Time::START, None));
     loop {
         let (began, stop) = (Instant::now(), control.stop.load(Ordering::Relaxed));
-        if paced {
-            worker.dataflow.until = control.until();
+        if clock.1.is_none_or(|read: Instant| began - read >= FRESH) {
+            clock = (crate::clock(), Some(began));
+            worker.dataflow.until = if paced { control.until() } else { Time::END };
         }
         // Reading the clock costs as much as a light stage does, so it is read less often while records are quick.
         let (mut stride, mut left, mut read) = (1u32, 1, began);
@@ -341,7 +344,7 @@ fn drive(
             duty != Duty::Careful && read - began < GATHERING
         };
         worker.dataflow.sunk = deliveries::have_begun().then(Vec::new);
-        let moved = !stop && worker.turn(epoch.elapsed(), crate::clock(), more)?;
+        let moved = !stop && worker.turn(epoch.elapsed(), clock.0, more)?;
         deliveries::note(worker.dataflow.sunk.take().into_iter().flatten());
         if !moved || worker.has_batch() || worker.dataflow.has_ended() || flushed.elapsed() >= GATHERING {
             let exits = worker.dataflow.exits.iter();
@@ -381,6 +384,7 @@ fn drive(
             return Ok(());
         }
         if !moved {
+            clock.1 = None;
             let awaits_clock = paced && progress.next_time != Time::END;
             let due = match control.pace.get().zip(awaits_clock.then(|| worker.dataflow.next_time()).transpose()?) {
                 Some((pace, next)) if next > worker.dataflow.until => pace.due(next).min(worker.due()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::{Dataflow, Inbox};
+use super::{Dataflow, Digest, Inbox};
 use crate::batch::USUAL_BYTES;
 use crate::stage::Running;
 use crate::{Call, Effect, Error, Output, Record, Reject, Service, Span, Start, Time};
@@ -27,6 +27,8 @@ pub struct Answer {
     is_last: bool,
     records: Vec<(usize, Record)>,
     rejects: Vec<Reject>,
+    /// Of the call's records. Working it out here spares the stages' thread.
+    digest: Digest,
     /// As JSON.
     position: String,
 }
@@ -36,7 +38,10 @@ impl Answer {
         let mut out = Output::default();
         service.call(call, &mut out)?;
         let reject = |effect| if let Effect::Reject(reject) = effect { Some(reject) } else { None };
+        let mut digest = Digest::default();
+        call.records.iter().for_each(|record| digest.add(record));
         Ok(Self {
+            digest,
             input: call.input,
             count: call.records.len(),
             is_last: call.is_last,
@@ -143,8 +148,9 @@ impl Dataflow {
         desk.gathering = None;
         let mut bytes = 0;
         let fits = |record: &&Record| {
+            let before = bytes;
             bytes += record.weight();
-            bytes - record.weight() < USUAL_BYTES
+            before < USUAL_BYTES
         };
         let records: Vec<_> = waiting.take(LARGEST_CALL).take_while(fits).cloned().collect();
         let first = desk.ledger.handled[input] + offered(input) as u64;
@@ -160,7 +166,9 @@ impl Dataflow {
         if node.inboxes.get(answer.input).is_none_or(|inbox| inbox.queue.len() < count) {
             return Some(answer);
         }
-        (0..count).for_each(|_| drop(node.take(answer.input)));
+        let taken = std::iter::from_fn(|| node.inboxes[answer.input].take()).take(count);
+        node.stamp = taken.last().map_or(node.stamp, |last| last.stamp);
+        node.digest.include(&answer.digest);
         if let Running::Service(Desk { ledger, open, .. }) = &mut node.running {
             open.drain(..open.len().min(1));
             ledger.handled.resize(inputs, 0);

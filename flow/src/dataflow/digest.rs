@@ -21,6 +21,10 @@ impl Digest {
         postcard::to_extend(&(key, time, values), &mut self.scratch).expect("a record fits into memory");
         self.sum = self.sum.wrapping_add(XxHash3_128::oneshot(&self.scratch));
     }
+
+    pub fn include(&mut self, other: &Self) {
+        self.sum = self.sum.wrapping_add(other.sum);
+    }
 }
 
 impl fmt::Display for Digest {

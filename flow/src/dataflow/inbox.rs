@@ -43,10 +43,12 @@ impl Inbox {
         self.queue.is_empty() || (self.room > BACKLOG && !self.is_full())
     }
 
+    #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.room < usize::MAX && (self.queue.len() >= self.room || self.weight >= 4 * USUAL_BYTES)
     }
 
+    #[inline]
     pub(super) fn take(&mut self) -> Option<Record> {
         let record = self.queue.pop_front()?;
         (self.taken, self.last, self.weight) = (self.taken + 1, record.time, self.weight - record.weight());
@@ -58,9 +60,14 @@ impl Inbox {
         std::iter::from_fn(|| self.take()).count() > 0
     }
 
+    #[inline]
+    pub(super) fn push(&mut self, record: Record) {
+        (self.weight, self.watermark) = (self.weight + record.weight(), self.watermark.max(record.time));
+        self.queue.push_back(record);
+    }
+
     pub fn extend(&mut self, records: impl IntoIterator<Item = Record>) {
-        self.queue.extend(records.into_iter().inspect(|record| self.weight += record.weight()));
-        self.promise(self.queue.back().map_or(Time::START, |last| last.time));
+        records.into_iter().for_each(|record| self.push(record));
     }
 
     pub fn promise(&mut self, watermark: Time) {
@@ -73,6 +80,7 @@ impl Inbox {
     }
 
     /// The earliest time that the next record can have.
+    #[inline]
     pub(super) fn earliest(&self) -> Time {
         self.queue.front().map_or(self.watermark, |next| next.time)
     }

@@ -22,6 +22,8 @@ use crate::{Effect, Error, Output, Record, Stamp, Time};
 
 /// A node pauses while this many of its records wait in one place.
 const BACKLOG: usize = 1024;
+/// A node handles this many before the next has its turn, which then finds them in the processor's cache.
+const TURN: usize = 64;
 
 /// The records that wait to leave the group through one outlet.
 #[derive(Debug)]
@@ -76,6 +78,7 @@ struct Node {
 }
 
 impl Node {
+    #[inline]
     fn take(&mut self, input: usize) -> Option<Record> {
         let record = self.inboxes[input].take()?;
         self.stamp = record.stamp;
@@ -93,6 +96,7 @@ impl Node {
     }
 
     /// Whether the writer of this input must pause.
+    #[inline]
     fn holds_up(&self, input: usize) -> bool {
         let merges = || matches!(&self.running, Running::Stage(machine) if machine.wants().is_none());
         let starves = || merges() && self.next_input().is_some_and(|next| self.inboxes[next].queue.is_empty());
@@ -215,32 +219,46 @@ impl Dataflow {
         Ok(earliest)
     }
 
-    /// Gives each node a turn, which lasts while it has work and `more` agrees. Returns whether any moved.
+    /// Gives each node turns while it has work and `more` agrees, up to a limit. Returns whether any moved.
     pub fn step(&mut self, mut more: impl FnMut() -> bool) -> Result<bool, Error> {
-        let mut moved = false;
-        for at in 0..self.nodes.len() {
-            let turn = self.turn(at, &mut more);
-            moved |= turn.map_err(|error| Error::failed(format!("stage `{}`: {error}", self.nodes[at].name)))?;
+        let (mut moved, mut goes_on) = (false, true);
+        for _ in 0..BACKLOG / TURN {
+            let mut busiest = 0;
+            for at in 0..self.nodes.len() {
+                let turn = self.turn(at, &mut || {
+                    let agrees = more();
+                    goes_on &= agrees;
+                    agrees
+                });
+                let (fired, has_news) =
+                    turn.map_err(|error| Error::failed(format!("stage `{}`: {error}", self.nodes[at].name)))?;
+                (moved, busiest) = (moved || has_news || fired > 0, busiest.max(fired));
+            }
+            if busiest < TURN || !goes_on {
+                break;
+            }
         }
         Ok(moved)
     }
 
-    fn turn(&mut self, at: usize, more: &mut impl FnMut() -> bool) -> Result<bool, Error> {
+    /// Gives how many records the node handled, and whether anything else changed.
+    fn turn(&mut self, at: usize, more: &mut impl FnMut() -> bool) -> Result<(usize, bool), Error> {
         if self.nodes[at].watermark == Time::END {
             // Feedback comes too late to matter.
-            return Ok(self.nodes[at].inboxes.iter_mut().fold(false, |any, inbox| inbox.discard() | any));
+            return Ok((0, self.nodes[at].inboxes.iter_mut().fold(false, |any, inbox| inbox.discard() | any)));
         }
         let mut fired = 0;
-        while fired < BACKLOG && !self.is_blocked(at) && self.fire(at)? {
+        while fired < TURN && !self.is_blocked(at) && self.fire(at)? {
             fired += 1;
             self.route(at);
             if !more() {
                 break;
             }
         }
-        Ok(self.advance(at)? || fired > 0)
+        Ok((fired, self.advance(at)?))
     }
 
+    #[inline]
     fn is_blocked(&self, at: usize) -> bool {
         let backed_up = |&(node, input): &(usize, usize)| self.nodes[node].holds_up(input);
         let full = |route: &Route| route.exit.is_some_and(|exit| self.exits[exit].full);
@@ -303,10 +321,11 @@ impl Dataflow {
             return false;
         }
         self.nodes[at].watermark = promised;
-        let readers: Vec<_> = self.nodes[at].routes.iter().flat_map(|route| route.inboxes.clone()).collect();
-        for (node, input) in readers {
+        let routes = std::mem::take(&mut self.nodes[at].routes);
+        for &(node, input) in routes.iter().flat_map(|route| &route.inboxes) {
             self.nodes[node].inboxes[input].promise(promised);
         }
+        self.nodes[at].routes = routes;
         true
     }
 
@@ -314,7 +333,9 @@ impl Dataflow {
     fn route(&mut self, at: usize) -> bool {
         let any = !(self.scratch.records.is_empty() && self.scratch.effects.is_empty());
         let (id, routes) = (self.nodes[at].id, std::mem::take(&mut self.nodes[at].routes));
-        self.effects.extend(self.scratch.effects.drain(..).map(|effect| (id, effect)));
+        if !self.scratch.effects.is_empty() {
+            self.effects.extend(self.scratch.effects.drain(..).map(|effect| (id, effect)));
+        }
         for (outlet, mut record) in self.scratch.records.drain(..) {
             let node = &mut self.nodes[at];
             if matches!(node.running, Running::Source(_)) {
@@ -323,12 +344,12 @@ impl Dataflow {
             record.stamp = if record.stamp.nanos == 0 { node.stamp } else { record.stamp }.sent_at(self.clock);
             node.sent[outlet] += 1;
             let Route { inboxes, exit } = &routes[outlet];
-            let mut copies = std::iter::repeat_n(record, inboxes.len() + usize::from(exit.is_some()));
-            for &(node, input) in inboxes {
-                self.nodes[node].inboxes[input].extend(copies.next());
-            }
-            if let Some(exit) = exit {
-                self.exits[*exit].records.extend(copies.next());
+            let (others, last) = inboxes.split_at(inboxes.len().saturating_sub(usize::from(exit.is_none())));
+            others.iter().for_each(|&(node, input)| self.nodes[node].inboxes[input].push(record.clone()));
+            match (exit, last) {
+                (Some(exit), _) => self.exits[*exit].records.push(record),
+                (None, &[(node, input)]) => self.nodes[node].inboxes[input].push(record),
+                _ => {}
             }
         }
         self.nodes[at].routes = routes;

@@ -102,7 +102,8 @@ impl Stage for Lookup {
 
     fn record(&self, (): &mut (), _: usize, mut record: Record, out: &mut Output) -> Result<(), Error> {
         let row = self.subject.text(&record).and_then(|id| self.rows.get(&*id)).unwrap_or(&self.unknown);
-        record.values.splice(self.place..self.place, row.iter().cloned());
+        record.values.extend_from_slice(row);
+        record.values[self.place..].rotate_right(row.len());
         out.send(0, record);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Writes records as SenML.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use flow::plan::{Blueprint, Fault, Site};
@@ -24,11 +25,13 @@ struct Writer {
     /// Each field's place, and its entry from after the brace up to the value.
     entries: Vec<(usize, String)>,
     time: Option<usize>,
+    /// Kept for the allocation.
+    text: RefCell<Vec<u8>>,
 }
 
 fn is_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-:./_".contains(&byte))
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() | matches!(byte, b'-' | b':' | b'.' | b'/' | b'_'))
 }
 
 const NAMES: &str = "SenML allows only A-Z, a-z, 0-9 and after the first also - : . / _";
@@ -58,7 +61,12 @@ impl ToSenml {
             let unit = self.units.get(name).map_or(String::new(), |unit| format!(r#""u":{},"#, json!(unit)));
             Ok((at, format!(r#""n":"{name}",{unit}"{label}":"#)))
         };
-        Ok(Writer { entries: self.fields.iter().map(entry).collect::<Result<_, _>>()?, time, schema })
+        Ok(Writer {
+            entries: self.fields.iter().map(entry).collect::<Result<_, _>>()?,
+            time,
+            schema,
+            text: RefCell::default(),
+        })
     }
 }
 
@@ -73,30 +81,35 @@ impl Blueprint for ToSenml {
 
 impl Writer {
     /// Nothing, if all fields are null.
-    fn write(&self, record: &Record) -> serde_json::Result<Option<Vec<u8>>> {
-        let (mut text, key) = (Vec::with_capacity(512), record.key.as_str());
+    fn write<'a>(&self, record: &Record, text: &'a mut Vec<u8>) -> serde_json::Result<Option<&'a [u8]>> {
+        let key = record.key.as_str();
+        text.clear();
         let base: &[&str] = if key.is_empty() { &[r#"[{"bt":"#] } else { &[r#"[{"bn":""#, key, r#":","bt":"#] };
         base.iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
         let time = self.time.and_then(|at| record.values[at].number()).filter(|time| time.is_finite());
-        serde_json::to_writer(&mut text, &time.unwrap_or(record.time.0 as f64 / 1e6))?;
-        let (empty, mut joint) = (text.len(), ",");
+        serde_json::to_writer(&mut *text, &time.unwrap_or(record.time.0 as f64 / 1e6))?;
+        let (empty, mut is_first) = (text.len(), true);
         for (at, start) in &self.entries {
             let value = &record.values[*at];
             if value.is_null() || value.number().is_some_and(|number| !number.is_finite()) {
                 continue;
             }
-            text.extend_from_slice(std::mem::replace(&mut joint, "},{").as_bytes());
+            if std::mem::take(&mut is_first) {
+                text.push(b',')
+            } else {
+                text.extend_from_slice(b"},{")
+            }
             text.extend_from_slice(start.as_bytes());
             match value {
-                Value::Flag(flag) => serde_json::to_writer(&mut text, flag),
-                Value::Integer(integer) => serde_json::to_writer(&mut text, integer),
-                Value::Number(number) => serde_json::to_writer(&mut text, number),
-                other => serde_json::to_writer(&mut text, &other.text()),
+                Value::Flag(flag) => serde_json::to_writer(&mut *text, flag),
+                Value::Integer(integer) => serde_json::to_writer(&mut *text, integer),
+                Value::Number(number) => serde_json::to_writer(&mut *text, number),
+                other => serde_json::to_writer(&mut *text, &other.text()),
             }?;
         }
         let has_entries = text.len() > empty;
         text.extend_from_slice(b"}]");
-        Ok(has_entries.then_some(text))
+        Ok(has_entries.then_some(&text[..]))
     }
 }
 
@@ -105,7 +118,7 @@ impl Stage for Writer {
 
     fn record(&self, (): &mut (), _: usize, mut record: Record, out: &mut Output) -> Result<(), Error> {
         let is_named = record.key.as_str().is_empty() || is_name(record.key.as_str());
-        match self.write(&record)? {
+        match self.write(&record, &mut self.text.borrow_mut())? {
             _ if !is_named => {
                 out.reject(self.schema.reject(&record, format!("its key cannot be a base name; {NAMES}")))
             }

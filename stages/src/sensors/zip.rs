@@ -92,7 +92,10 @@ impl Stage for Zipping {
         self.watermark(state, record.time, out)?;
         let (name, content) = match self.1.pack(&record) {
             Ok(file) => file,
-            Err(reject) => return Ok(out.reject(reject)),
+            Err(reject) => {
+                out.reject(reject);
+                return Ok(());
+            }
         };
         if state.files.iter().any(|(other, ..)| *other == name) {
             self.send(state, record.time, out)?;

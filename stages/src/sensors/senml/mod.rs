@@ -1,15 +1,18 @@
 //! Reads SenML in JSON: that of RFC 8428, and the form of its earlier drafts.
 
 mod entry;
+mod layout;
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Operator, Schema, Time, Type, Value};
+use flow::{Key, Operator, Schema, Time, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::entry::{Entry, Pack, Reading};
+use self::layout::Layout;
 use crate::sensors::parsing::{Parsed, Parser, Parsing, from_text};
 use crate::{MAX_FIELDS, Ordered};
 
@@ -17,6 +20,8 @@ use crate::{MAX_FIELDS, Ordered};
 const RELATIVE: f64 = (1 << 28) as f64;
 /// In the older form, a time from here on is in milliseconds.
 const MILLISECONDS: f64 = 1e11;
+/// Of the messages that do not fit the layout, every so many gives a new one.
+const RELEARNING: u64 = 64;
 
 /// Reads SenML messages in JSON, as in RFC 8428 or in the older form `{"e": […]}`, with their base values applied.
 /// Each record gets the field `time`, in seconds since 1970.
@@ -36,6 +41,8 @@ struct Reader {
     /// Its last column is the time.
     schema: Schema,
     is_wide: bool,
+    /// With the number of messages that have not fitted. It changes no result.
+    layout: RefCell<(Option<Layout>, u64)>,
 }
 
 impl Reader {
@@ -48,7 +55,7 @@ impl Reader {
         fields.extend(
             long.into_iter().filter(|_| !is_wide).chain([("time", number)]).map(|(name, holds)| (name.into(), holds)),
         );
-        Ok(Self { schema: Schema::new(fields), is_wide })
+        Ok(Self { schema: Schema::new(fields), is_wide, layout: RefCell::default() })
     }
 
     /// The place of an entry's field. Entries tend to come in the order of the fields, so the search starts at `next`.
@@ -69,6 +76,27 @@ impl Blueprint for Senml {
     }
 }
 
+fn key_of(base_name: &str) -> Option<Key> {
+    Some(base_name.trim_end_matches([':', '/', '.'])).filter(|key| !key.is_empty()).map(Into::into)
+}
+
+/// Seconds since 1970, from the sum of a base time and a time.
+fn resolve_time(time: f64, now: Time, is_older: bool) -> f64 {
+    match time {
+        time if time < RELATIVE => now.0 as f64 / 1e6 + time,
+        time if is_older && time >= MILLISECONDS => time / 1e3,
+        time => time,
+    }
+}
+
+/// A record's cells but for its time. There is room for a few more, which later stages often add.
+fn blank(schema: &Schema) -> Vec<Value> {
+    let mut values = Vec::with_capacity(schema.columns.len() + 2);
+    values.resize_with(schema.columns.len() - 1, Value::default);
+    values
+}
+
+#[inline]
 fn cell(reading: &Reading, holds: Type) -> Result<Value, String> {
     match reading {
         Reading::Number(number) if holds == Type::Number => Ok(Value::Number(*number)),
@@ -87,10 +115,26 @@ impl Parser for Reader {
     }
 
     fn parse(&self, text: &str, now: Time) -> Result<Vec<Parsed>, String> {
+        let (layout, misfits) = &mut *self.layout.borrow_mut();
+        if let Some(parsed) = layout.as_ref().and_then(|layout| layout.read(text, &self.schema, now)) {
+            return Ok(vec![parsed]);
+        }
         let Pack { entries, is_older } = Pack::read(text)?;
+        let parsed = self.resolve(&entries, is_older, now)?;
+        if self.is_wide && parsed.len() == 1 && misfits.is_multiple_of(RELEARNING) {
+            *layout = Layout::of(text, &entries, is_older, &self.schema).or(layout.take());
+        }
+        *misfits += 1;
+        Ok(parsed)
+    }
+}
+
+impl Reader {
+    /// Applies the base values, and makes records of the entries.
+    fn resolve(&self, entries: &[Entry], is_older: bool, now: Time) -> Result<Vec<Parsed>, String> {
         let (mut parsed, mut open, mut next) = (Vec::<Parsed>::with_capacity(1), None, 0);
         let (mut base_name, mut base_unit, [mut base_time, mut base_value, mut base_sum]) = ("", None, [0.0; 3]);
-        for entry in &entries {
+        for entry in entries {
             let Entry { base, name, unit, reading, sum, time } = entry;
             if let Some(base) = base {
                 (base_name, base_unit) = (base.name.as_deref().unwrap_or(base_name), base.unit.as_ref().or(base_unit));
@@ -99,11 +143,7 @@ impl Parser for Reader {
             }
             let (shifted, sum) = (reading.as_ref().and_then(|own| own.plus(base_value)), sum.map(|sum| sum + base_sum));
             let (reading, summed) = (shifted.as_ref().or(reading.as_ref()), sum.map(Reading::Number));
-            let time = match base_time + time {
-                time if time < RELATIVE => now.0 as f64 / 1e6 + time,
-                time if is_older && time >= MILLISECONDS => time / 1e3,
-                time => time,
-            };
+            let time = resolve_time(base_time + time, now, is_older);
             let Some(figure) = reading.or(summed.as_ref()) else {
                 if base.is_some() && name.is_empty() {
                     continue;
@@ -118,8 +158,7 @@ impl Parser for Reader {
             if ![time, number, sum.unwrap_or(0.0)].iter().all(|own| own.is_finite()) {
                 return Err(format!("`{base_name}{name}` has a number that is too large"));
             }
-            let key =
-                || Some(base_name.trim_end_matches([':', '/', '.'])).filter(|key| !key.is_empty()).map(Into::into);
+            let key = || key_of(base_name);
             if !self.is_wide {
                 let text = |text: &Cow<str>| Value::Text(text.as_ref().into());
                 let mut values = vec![Value::Null; 7];
@@ -138,9 +177,7 @@ impl Parser for Reader {
             let Some(at) = self.place(base_name, name, next) else { continue };
             let is_taken = parsed.last().is_none_or(|(_, values)| !values[at].is_null());
             if open.replace((base_name, time)) != open || is_taken {
-                // Later stages often add a few fields.
-                let mut values = Vec::with_capacity(self.schema.columns.len() + 2);
-                values.resize(self.schema.columns.len() - 1, Value::Null);
+                let mut values = blank(&self.schema);
                 values.push(Value::Number(time));
                 parsed.push((key(), values));
             }
@@ -192,6 +229,54 @@ mod tests {
         let message = r#"{"e":[{"n":"id","sv":"s7"},{"v":"8","n":"n"},{"sv":"-1.5","n":"x"},{"n":"on","bv":false}],"bt":"1422748800020"}"#;
         let settings = "key = 'id'\nfields = { id = 'text', x = 'number', n = 'integer', on = 'flag' }";
         assert_eq!(read(settings, message), Ok(json!([["s7", "s7", -1.5, 8, false, 1_422_748_800.02]])));
+    }
+
+    #[test]
+    fn a_layout_from_an_earlier_message_changes_no_result() {
+        let reader = || {
+            Reader::new(toml::from_str("id = 'text'\nx = 'number'\nn = 'integer'\n'a:y' = 'number'").unwrap()).unwrap()
+        };
+        let parts = [
+            "",
+            "0",
+            "7",
+            "-",
+            ".",
+            "e",
+            "e999",
+            "\"",
+            "\\",
+            " ",
+            ",",
+            ":",
+            "é",
+            "\n",
+            "12345678901234567",
+            r#","t":1"#,
+        ];
+        let (mut fitted, mut tried) = (0, 0);
+        for first in [
+            r#"{"e":[{"n":"id","sv":"s7"},{"v":"8","u":"m\/s","n":"n"},{"sv":"-1.5","n":"x"}],"bt":"1422748800020"}"#,
+            r#"[{"bn":"hall:","bt":1.6e9,"n":"x", "v": -0.25},{"n":"other","v":10},{"n":"id","vs":""}]"#,
+            r#"[{"bn":"a","n":"x","v":1},{"n":"y","v":2}]"#,
+            r#"[{"n":"x","v":1,"e":{"bt":5}},{"n":"n","v":2}]"#,
+        ] {
+            let places = (0..first.len()).flat_map(|at| [(at, at), (at, at + 1)]);
+            for changed in places.flat_map(|(from, to)| parts.map(|part| [&first[..from], part, &first[to..]].concat()))
+            {
+                for [earlier, later] in [[first, &changed], [&changed, first]] {
+                    let (taught, now) = (reader(), Time(1_700_000_000_000_000));
+                    let _ = taught.parse(earlier, now);
+                    let bits = |reader: &Reader| postcard::to_vec(&reader.parse(later, now)).unwrap();
+                    fitted += usize::from(
+                        taught.layout.borrow().0.iter().any(|own| own.read(later, &taught.schema, now).is_some()),
+                    );
+                    assert_eq!(bits(&taught), bits(&reader()), "{later} after {earlier}");
+                    tried += 1;
+                }
+            }
+        }
+        assert!(fitted > tried / 50, "{fitted} of {tried}");
     }
 
     #[test]
