@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flow::dataflow::{Answer, Dataflow};
 use flow::link::Log as _;
@@ -16,6 +16,9 @@ use crate::{Error, layout};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A sink gets small calls no more often than this. Each ends with a sync, and many disks stall when given thousands a second.
+const SHORTEST_CYCLE: Duration = Duration::from_micros(1250);
+const SMALL_CALL: usize = 256;
 
 enum News {
     Answer(Answer),
@@ -27,6 +30,7 @@ enum News {
 pub(crate) struct Errand {
     pub node: usize,
     stage: String,
+    is_sink: bool,
     files: Files,
     /// An entry for each answer.
     log: Arc<Mutex<Log>>,
@@ -90,8 +94,19 @@ impl Errand {
         let answers: VecDeque<Answer> = logged.map(recall).collect::<Result<_, _>>()?;
         let (idle, stage) =
             (Some((service, answers.back().map_or(position, Answer::position))), plan.nodes[node].stage.clone());
-        let log = Arc::new(Mutex::new(log));
-        Ok(Some(Self { node, stage, files, log, answers, idle, line: None, open_calls: 0, is_connected: true }))
+        let (log, is_sink) = (Arc::new(Mutex::new(log)), plan.nodes[node].outlets.is_empty());
+        Ok(Some(Self {
+            node,
+            stage,
+            is_sink,
+            files,
+            log,
+            answers,
+            idle,
+            line: None,
+            open_calls: 0,
+            is_connected: true,
+        }))
     }
 
     pub fn start(&mut self, start: Start) {
@@ -99,7 +114,7 @@ impl Errand {
         let ((calls, asked), (news, heard)) = (mpsc::channel::<Call>(), mpsc::channel());
         let (runner, files, log) =
             (Runner { stage: self.stage.clone(), start, news }, self.files.clone(), self.log.clone());
-        let node = self.node;
+        let (node, is_sink) = (self.node, self.is_sink);
         self.line = Some((calls, heard));
         std::thread::spawn(move || {
             let named = |cause| format!("stage `{}`: {cause}", runner.stage);
@@ -107,11 +122,15 @@ impl Errand {
                 let started = runner.persist(|| service.start(runner.start.clone(), &position));
                 started.map_err(|cause| Error::Refused(named(cause)))?;
                 for call in asked {
+                    let began = Instant::now();
                     let answer = runner.persist(|| Answer::ask(service.as_mut(), &call));
                     let answer = answer.map_err(|cause| Error::failed(named(cause)))?;
                     crate::deliveries::note(call.records.iter().map(|record| (node, record.time)));
                     lock(&log).append(1, postcard::to_vec(&answer).map_err(Error::failed)?)?;
                     files.sync()?;
+                    if is_sink && call.records.len() < SMALL_CALL {
+                        std::thread::sleep(SHORTEST_CYCLE.saturating_sub(began.elapsed()));
+                    }
                     runner.send(News::Answer(answer));
                 }
                 Ok(())
