@@ -22,6 +22,8 @@ use crate::{Effect, Error, Output, Record, Stamp, Time};
 
 /// A node pauses while this many of its records wait in one place.
 const BACKLOG: usize = 1024;
+/// A node handles this many before the next has its turn, which then finds them in the processor's cache.
+const TURN: usize = 64;
 
 /// The records that wait to leave the group through one outlet.
 #[derive(Debug)]
@@ -90,9 +92,6 @@ impl Node {
     /// If that input is empty, the stage waits, since its next record may still come before the others'.
     fn next_input(&self) -> Option<usize> {
         let Running::Stage(machine) = &self.running else { return None };
-        if self.inboxes.len() == 1 {
-            return Some(0);
-        }
         machine.wants().or_else(|| (0..self.forward).min_by_key(|&input| self.inboxes[input].earliest()))
     }
 
@@ -114,6 +113,8 @@ pub struct Dataflow {
     pub until: Time,
     /// The date and time, for stamps and deadlines.
     pub clock: Time,
+    /// If it is set, each record that a sink with no service takes adds its node and its time.
+    pub sunk: Option<Vec<(usize, Time)>>,
     stamps: Clock,
     is_endless: bool,
     scratch: Output,
@@ -159,6 +160,7 @@ impl Dataflow {
             effects: Vec::new(),
             until: Time::END,
             clock: Time(0),
+            sunk: None,
             stamps: Clock::default(),
             is_endless: plan.is_live(),
             scratch: Output::default(),
@@ -217,32 +219,46 @@ impl Dataflow {
         Ok(earliest)
     }
 
-    /// Gives each node a turn, which lasts while it has work and `more` agrees. Returns whether any moved.
+    /// Gives each node turns while it has work and `more` agrees, up to a limit. Returns whether any moved.
     pub fn step(&mut self, mut more: impl FnMut() -> bool) -> Result<bool, Error> {
-        let mut moved = false;
-        for at in 0..self.nodes.len() {
-            let turn = self.turn(at, &mut more);
-            moved |= turn.map_err(|error| Error::failed(format!("stage `{}`: {error}", self.nodes[at].name)))?;
+        let (mut moved, mut goes_on) = (false, true);
+        for _ in 0..BACKLOG / TURN {
+            let mut busiest = 0;
+            for at in 0..self.nodes.len() {
+                let turn = self.turn(at, &mut || {
+                    let agrees = more();
+                    goes_on &= agrees;
+                    agrees
+                });
+                let (fired, has_news) =
+                    turn.map_err(|error| Error::failed(format!("stage `{}`: {error}", self.nodes[at].name)))?;
+                (moved, busiest) = (moved || has_news || fired > 0, busiest.max(fired));
+            }
+            if busiest < TURN || !goes_on {
+                break;
+            }
         }
         Ok(moved)
     }
 
-    fn turn(&mut self, at: usize, more: &mut impl FnMut() -> bool) -> Result<bool, Error> {
+    /// Gives how many records the node handled, and whether anything else changed.
+    fn turn(&mut self, at: usize, more: &mut impl FnMut() -> bool) -> Result<(usize, bool), Error> {
         if self.nodes[at].watermark == Time::END {
             // Feedback comes too late to matter.
-            return Ok(self.nodes[at].inboxes.iter_mut().fold(false, |any, inbox| inbox.discard() | any));
+            return Ok((0, self.nodes[at].inboxes.iter_mut().fold(false, |any, inbox| inbox.discard() | any)));
         }
         let mut fired = 0;
-        while fired < BACKLOG && !self.is_blocked(at) && self.fire(at)? {
+        while fired < TURN && !self.is_blocked(at) && self.fire(at)? {
             fired += 1;
             self.route(at);
             if !more() {
                 break;
             }
         }
-        Ok(self.advance(at)? || fired > 0)
+        Ok((fired, self.advance(at)?))
     }
 
+    #[inline]
     fn is_blocked(&self, at: usize) -> bool {
         let backed_up = |&(node, input): &(usize, usize)| self.nodes[node].holds_up(input);
         let full = |route: &Route| route.exit.is_some_and(|exit| self.exits[exit].full);
@@ -266,6 +282,7 @@ impl Dataflow {
         };
         let Some((input, record)) = input.and_then(|input| Some((input, node.take(input)?))) else { return Ok(false) };
         self.stamps.witness(record.stamp);
+        self.sunk.iter_mut().filter(|_| node.sent.is_empty()).for_each(|sunk| sunk.push((node.id, record.time)));
         match &mut node.running {
             Running::Stage(machine) => machine.record(input, record, &mut self.scratch)?,
             Running::Delay(delay) => self.scratch.send(0, delay.apply(record)),
@@ -304,44 +321,39 @@ impl Dataflow {
             return false;
         }
         self.nodes[at].watermark = promised;
-        let readers: Vec<_> = self.nodes[at].routes.iter().flat_map(|route| route.inboxes.clone()).collect();
-        for (node, input) in readers {
+        let routes = std::mem::take(&mut self.nodes[at].routes);
+        for &(node, input) in routes.iter().flat_map(|route| &route.inboxes) {
             self.nodes[node].inboxes[input].promise(promised);
         }
+        self.nodes[at].routes = routes;
         true
     }
 
     /// Delivers what the node just made, and returns whether there was anything.
     fn route(&mut self, at: usize) -> bool {
-        let Self { nodes, scratch, effects, exits, stamps, clock, .. } = self;
-        if scratch.records.is_empty() && scratch.effects.is_empty() {
-            return false;
+        let any = !(self.scratch.records.is_empty() && self.scratch.effects.is_empty());
+        let (id, routes) = (self.nodes[at].id, std::mem::take(&mut self.nodes[at].routes));
+        if !self.scratch.effects.is_empty() {
+            self.effects.extend(self.scratch.effects.drain(..).map(|effect| (id, effect)));
         }
-        let id = nodes[at].id;
-        if !scratch.effects.is_empty() {
-            effects.extend(scratch.effects.drain(..).map(|effect| (id, effect)));
-        }
-        for (outlet, mut record) in scratch.records.drain(..) {
-            let node = &mut nodes[at];
+        for (outlet, mut record) in self.scratch.records.drain(..) {
+            let node = &mut self.nodes[at];
             if matches!(node.running, Running::Source(_)) {
-                node.stamp = stamps.stamp(*clock, id);
+                node.stamp = self.stamps.stamp(self.clock, id);
             }
-            record.stamp = if record.stamp.nanos == 0 { node.stamp } else { record.stamp }.sent_at(*clock);
+            record.stamp = if record.stamp.nanos == 0 { node.stamp } else { record.stamp }.sent_at(self.clock);
             node.sent[outlet] += 1;
-            let (readers, exit) = (node.routes[outlet].inboxes.len(), node.routes[outlet].exit);
-            let mut give = |reader: usize, record| {
-                let (node, input) = nodes[at].routes[outlet].inboxes[reader];
-                nodes[node].inboxes[input].push(record);
-            };
-            // The last to get the record gets no copy.
-            (usize::from(exit.is_none())..readers).for_each(|reader| give(reader, record.clone()));
-            match exit {
-                Some(exit) => exits[exit].records.push(record),
-                None if readers > 0 => give(0, record),
-                None => {}
+            let Route { inboxes, exit } = &routes[outlet];
+            let (others, last) = inboxes.split_at(inboxes.len().saturating_sub(usize::from(exit.is_none())));
+            others.iter().for_each(|&(node, input)| self.nodes[node].inboxes[input].push(record.clone()));
+            match (exit, last) {
+                (Some(exit), _) => self.exits[*exit].records.push(record),
+                (None, &[(node, input)]) => self.nodes[node].inboxes[input].push(record),
+                _ => {}
             }
         }
-        true
+        self.nodes[at].routes = routes;
+        any
     }
 
     /// Retires every stage of the group. See [`Stage::retire`](crate::Stage::retire).
