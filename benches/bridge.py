@@ -231,11 +231,14 @@ def disk(rig: Rig) -> Iterator[Figure]:
         yield Figure(f"ms to append and sync, p{rank}", percentile(times, rank))
 
 
-def bare_rate(rig: Rig) -> float:
-    """A subscriber that only acknowledges what the broker has queued for it."""
+def bare_rate(rig: Rig, *, is_live: bool = False) -> float:
+    """A subscriber that only acknowledges what the broker has queued for it, or what is being published."""
     with rig.afresh():
         rig.keep_session("bare")
-        rig.publish(QUEUED)
+        if is_live:
+            threading.Thread(target=rig.publish, args=[QUEUED, TARGET_RATE]).start()
+        else:
+            rig.publish(QUEUED)
         began, count, unread = time.monotonic(), 0, b""
         with connect(rig.port, "bare", is_kept=True) as client:
             while count < QUEUED:
@@ -294,6 +297,7 @@ def throughput(rig: Rig) -> Iterator[Figure]:
     python = python_rate(rig)
     yield Figure("messages a second that a Python bridge drains", python)
     yield Figure("  the example is faster by", rate / python, least=5)
+    yield Figure("a bare subscriber's with the publisher running", bare_rate(rig, is_live=True))
     with rig.afresh() as folder, rig.bridges(folder) as processes:
         count, began = int(target * rig.seconds), time.monotonic()
         rig.publish(count, target)

@@ -83,7 +83,8 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     let out = arguments.out.or_else(lasting).map_or_else(new_folder, Ok)?;
     let run = RunFolder::claim(&out, plan, registry, tell)?;
     let (verb, processes) = (if run.has_begun() { "Continuing" } else { "Running" }, run.plan.processes().len());
-    tell(format_args!("{verb} {processes} processes over {} in {}", transport.name(), out.display()));
+    let noun = if processes == 1 { "process" } else { "processes" };
+    tell(format_args!("{verb} {processes} {noun} over {} in {}", transport.name(), out.display()));
     if let Some(server) = server {
         tell(format_args!("Serving http://{}", server.1));
         server.serve(&out)?;

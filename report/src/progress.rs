@@ -85,7 +85,8 @@ impl Watcher for Progress<'_> {
         }
         self.shown = Instant::now();
         let sources = || measures.standings.iter().filter(|standing| standing.taken.is_empty());
-        let read = sources().filter_map(|source| source.read).sum::<f64>() / sources().count() as f64;
+        let read =
+            sources().filter_map(|source| source.read).fold(0.0, |sum, own| sum + own) / sources().count() as f64;
         let rows: u64 = match only("evaluator") {
             Some(_) => gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum(),
             None => sources().flat_map(|source| &source.sent).sum(),

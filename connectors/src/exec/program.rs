@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use flow::Error;
 
 const LONGEST_LINE: usize = 64 << 20;
+const TOO_MANY: &str = "wrote more lines than it was given; print anything else to standard error";
 /// How much of the end of its standard error is quoted.
 const QUOTED: usize = 2048;
 /// While many answers are due they are left to gather for this long, so that no line costs a switch of threads.
-const GATHERING: Duration = Duration::from_micros(500);
+const GATHERING: Duration = Duration::from_millis(1);
 /// How long it has to end once its input has.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -28,6 +29,8 @@ pub struct Program {
 struct Running {
     child: Child,
     input: Option<Sender<Vec<u8>>>,
+    /// The lines that it has yet to answer.
+    due: usize,
     output: Receiver<Vec<u8>>,
     complaints: (Arc<Mutex<Vec<u8>>>, JoinHandle<()>),
 }
@@ -84,19 +87,38 @@ impl Program {
             };
             kept.lock().map(keep).is_ok()
         });
-        Ok(Running { child, input: Some(input), output, complaints: (said, listener) })
+        Ok(Running { child, input: Some(input), due: 0, output, complaints: (said, listener) })
     }
 
-    /// Sends `count` lines, each with its line end, and gives the answers as they came, each with its own.
-    pub fn ask(&mut self, lines: Vec<u8>, count: usize) -> Result<Vec<u8>, Error> {
-        let running = self.running.take().map_or_else(|| self.spawn(), Ok)?;
-        match running.exchange(lines, count, self.timeout) {
-            Ok(answers) => {
-                self.running = Some(running);
-                Ok(answers)
-            }
-            Err(trouble) => Err(self.blame(running, trouble)),
+    /// Sends `count` lines, each with its line end, and does not wait for their answers.
+    pub fn send(&mut self, lines: Vec<u8>, count: usize) -> Result<(), Error> {
+        self.with(|running| running.send(lines, count))
+    }
+
+    /// Gives `take` the answer to each line that was sent, as it comes. That may say what is wrong with the program.
+    pub fn receive(&mut self, take: impl FnMut(&[u8]) -> Result<(), String>) -> Result<(), Error> {
+        let timeout = self.timeout;
+        self.with(|running| running.receive(timeout, take))
+    }
+
+    /// The answer to one line.
+    pub fn ask(&mut self, line: Vec<u8>) -> Result<Vec<u8>, Error> {
+        let mut answer = Vec::new();
+        self.send(line, 1)?;
+        self.receive(|line| {
+            answer = line.into();
+            Ok(())
+        })?;
+        Ok(answer)
+    }
+
+    fn with(&mut self, act: impl FnOnce(&mut Running) -> Result<(), Option<String>>) -> Result<(), Error> {
+        let mut running = self.running.take().map_or_else(|| self.spawn(), Ok)?;
+        if let Err(trouble) = act(&mut running) {
+            return Err(self.blame(running, trouble));
         }
+        self.running = Some(running);
+        Ok(())
     }
 
     /// Closes its input, and ends it unless it does so itself.
@@ -128,27 +150,45 @@ impl Program {
 }
 
 impl Running {
-    fn exchange(&self, lines: Vec<u8>, count: usize, timeout: Duration) -> Result<Vec<u8>, Option<String>> {
-        let too_many = || Some("wrote more lines than it was given; print anything else to standard error".to_owned());
-        self.output.try_recv().map_or(Ok(()), |_| Err(too_many()))?;
-        self.input.iter().zip([lines]).for_each(|(input, lines)| _ = input.send(lines));
-        let (mut answers, mut answered, mut line_start) = (Vec::new(), 0, 0);
-        while answered < count {
+    fn send(&mut self, lines: Vec<u8>, count: usize) -> Result<(), Option<String>> {
+        if self.due == 0 && self.output.try_recv().is_ok() {
+            return Err(Some(TOO_MANY.into()));
+        }
+        self.due += count;
+        _ = self.input.as_ref().map(|input| input.send(lines));
+        Ok(())
+    }
+
+    fn receive(
+        &mut self,
+        timeout: Duration,
+        mut take: impl FnMut(&[u8]) -> Result<(), String>,
+    ) -> Result<(), Option<String>> {
+        let mut line = Vec::new();
+        while self.due > 0 {
             let chunk = self.output.recv_timeout(timeout).map_err(|cause| {
                 let advice = "it must answer each line with one line, and flush it; `timeout` sets the wait";
                 (cause == RecvTimeoutError::Timeout).then(|| format!("has not answered for {timeout:?}; {advice}"))
             })?;
-            answered += chunk.iter().filter(|byte| **byte == b'\n').count();
-            line_start = chunk.iter().rposition(|byte| *byte == b'\n').map_or(line_start, |at| answers.len() + at + 1);
-            answers.extend(&chunk);
-            if answers.len() - line_start > LONGEST_LINE {
-                return Err(Some("wrote a line that is longer than the limit of 64 MB".into()));
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.extend(piece);
+                if self.due == 0 || line.len() > LONGEST_LINE {
+                    return Err(Some(
+                        if self.due == 0 { TOO_MANY } else { "wrote a line that is longer than the limit of 64 MB" }
+                            .into(),
+                    ));
+                }
+                if line.ends_with(b"\n") {
+                    take(line.trim_ascii())?;
+                    line.clear();
+                    self.due -= 1;
+                }
             }
-            if answered + 64 < count && chunk.len() < 1 << 15 {
+            if self.due > 128 && chunk.len() < 1 << 15 {
                 thread::sleep(GATHERING);
             }
         }
-        if answered > count || line_start < answers.len() { Err(too_many()) } else { Ok(answers) }
+        Ok(())
     }
 
     /// Closes its input, and gives it a moment to end.
@@ -180,16 +220,21 @@ mod tests {
         let mut program = python("import sys\nfor line in sys.stdin: print(int(line) + 1)");
         let lines = |from: usize| (from..from + 30_000).map(|n| format!("{n}\n")).collect::<String>().into_bytes();
         for from in [0, 7] {
-            assert_eq!(program.ask(lines(from), 30_000).unwrap(), lines(from + 1));
+            let mut answers = Vec::new();
+            program.send(lines(from), 30_000).unwrap();
+            program
+                .receive(|line| answers.write_all(&[line, b"\n"].concat()).map_err(|cause| cause.to_string()))
+                .unwrap();
+            assert_eq!(answers, lines(from + 1));
         }
     }
 
     #[test]
     fn a_crash_and_a_hang_are_reported_with_what_the_program_said() {
-        let crash = python("input(); 1 / 0").ask(b"a\n".into(), 1).unwrap_err().to_string();
+        let crash = python("input(); 1 / 0").ask(b"a\n".into()).unwrap_err().to_string();
         assert!(crash.contains("exit status: 1") && crash.contains("ZeroDivisionError"), "{crash}");
         let script = "import sys, time; print('loading', file=sys.stderr); time.sleep(60)";
-        let hang = python(script).ask(b"a\n".into(), 1).unwrap_err().to_string();
+        let hang = python(script).ask(b"a\n".into()).unwrap_err().to_string();
         assert!(hang.contains("has not answered for 3s") && hang.ends_with("loading"), "{hang}");
     }
 }

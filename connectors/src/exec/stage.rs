@@ -40,17 +40,22 @@ impl Blueprint for Exec {
         let decoder = Decoding { fields: self.fields, ..Decoding::default() }.decoder()?;
         site.output(decoder.schema.clone());
         let program = Program::new(self.command, site.path(""), Duration::from_micros(self.timeout.0.unsigned_abs()));
-        Ok(Operator::service(Asking { program, input: site.input(), decoder }))
+        Ok(Operator::service(Asking { program, records: Records { input: site.input(), decoder } }))
     }
 }
 
 struct Asking {
     program: Program,
+    records: Records,
+}
+
+/// How records become lines, and answers records.
+struct Records {
     input: Schema,
     decoder: Decoder,
 }
 
-impl Asking {
+impl Records {
     fn take(&self, cause: &Record, answer: &[u8], out: &mut Output) -> serde_json::Result<()> {
         let mut send = |object: &[u8]| {
             self.decoder.decode(&cause.key, cause.time, &object.into(), |read| match read {
@@ -83,25 +88,30 @@ impl Service for Asking {
     }
 
     fn call(&mut self, call: &Call, out: &mut Output) -> Result<(), Error> {
-        let (mut lines, mut asked) = (Vec::new(), Vec::with_capacity(call.records.len()));
-        for record in &call.records {
-            match self.input.write_line(record, &mut lines) {
-                Ok(()) => asked.push(record),
-                Err(reason) => out.reject(self.input.reject(record, reason)),
+        let (Self { program, records }, mut asked) = (self, Vec::with_capacity(call.records.len()));
+        // The program works on the first lines while the rest are written, and on the rest while its answers are read.
+        for portion in call.records.chunks(128) {
+            let (mut lines, before) = (Vec::new(), asked.len());
+            for record in portion {
+                match records.input.write_line(record, &mut lines) {
+                    Ok(()) => asked.push(record),
+                    Err(reason) => out.reject(records.input.reject(record, reason)),
+                }
             }
+            program.send(lines, asked.len() - before)?;
         }
-        let answers = self.program.ask(lines, asked.len())?;
-        for (record, answer) in asked.into_iter().zip(answers.split(|byte| *byte == b'\n')) {
-            if self.take(record, answer.trim_ascii(), out).is_err() {
+        let mut causes = asked.into_iter();
+        program.receive(|answer| {
+            causes.next().map_or(Ok(()), |cause| records.take(cause, answer, out)).map_err(|_| {
                 let answer = String::from_utf8_lossy(answer);
-                let advice = "print anything else to standard error";
-                return Err(self
-                    .program
-                    .fail(format!("wrote `{}`, which is not JSON; {advice}", flow::excerpt(&answer, 200))));
-            }
-        }
+                format!(
+                    "wrote `{}`, which is not JSON; print anything else to standard error",
+                    flow::excerpt(&answer, 200)
+                )
+            })
+        })?;
         if call.is_last {
-            self.program.stop();
+            program.stop();
         }
         Ok(())
     }

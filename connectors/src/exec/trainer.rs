@@ -74,7 +74,7 @@ impl Trainer {
         let question = Question { target, features, rows, labels: examples.labels(), weights, seed: seed as u32 };
         let mut line = serde_json::to_vec(&question)?;
         line.push(b'\n');
-        let answer = self.program.ask(line, 1)?;
+        let answer = self.program.ask(line)?;
         if let Ok(reason) = serde_json::from_slice(&answer) {
             return Ok(Err(reason));
         }

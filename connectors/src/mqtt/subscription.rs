@@ -14,7 +14,7 @@ use super::{Broker, runtime};
 use crate::message::Message;
 
 /// While this many kilobytes wait, or as many small messages, the broker is not read.
-const WAITING: usize = 8192;
+const WAITING: usize = 4096;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// A message with the connection on which alone its receipt means anything.

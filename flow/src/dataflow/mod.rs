@@ -92,6 +92,9 @@ impl Node {
     /// If that input is empty, the stage waits, since its next record may still come before the others'.
     fn next_input(&self) -> Option<usize> {
         let Running::Stage(machine) = &self.running else { return None };
+        if self.inboxes.len() == 1 {
+            return Some(0);
+        }
         machine.wants().or_else(|| (0..self.forward).min_by_key(|&input| self.inboxes[input].earliest()))
     }
 
