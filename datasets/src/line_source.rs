@@ -84,6 +84,12 @@ impl Lines {
             }
         };
         self.line.clear();
+        // Most lines lie whole in the buffer.
+        if let Some(end) = memchr::memchr(b'\n', file.buffer()) {
+            self.line.extend_from_slice(&file.buffer()[..=end]);
+            file.consume(end + 1);
+            return Ok(end as u64 + 1);
+        }
         let length = file.take(LONGEST + 1).read_until(b'\n', &mut self.line)? as u64;
         Ok(length + if length > 0 && !self.line.ends_with(b"\n") { file.skip_until(b'\n')? as u64 } else { 0 })
     }

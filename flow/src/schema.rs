@@ -76,6 +76,16 @@ impl Schema {
         Self::new([("message", Type::Message(encoding))])
     }
 
+    /// Messages that a stage has written itself, each a line of JSON that no sink need check.
+    pub fn sound_lines() -> Self {
+        Self::message(Encoding::Json).about(&"sound lines")
+    }
+
+    /// What holds for its records when they are merged with those of `other`, which has the same columns.
+    pub(crate) fn merged(self, other: &Self) -> Self {
+        if self == Self::sound_lines() && *other != self { self.plain() } else { self }
+    }
+
     pub fn about(self, about: &impl Serialize) -> Self {
         Self { about: serde_json::json!(about), ..self }
     }

@@ -62,6 +62,8 @@ impl Sqlite {
         connection.busy_timeout(LOCKED)?;
         connection.set_prepared_statement_cache_capacity(PREPARED);
         connection.pragma_update(None, "synchronous", "full")?;
+        // Each copy from the log into the file holds a commit up, and its syncs cost more than its pages.
+        connection.pragma_update(None, "wal_autocheckpoint", 4000)?;
         // Readers then do not stop the writer. The mode stays with the file, so that of an existing one is kept.
         if is_new {
             connection.pragma_update(None, "journal_mode", "wal")?;

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use flow::{Call, Encoding, Error, Output, Record, Schema};
+use flow::{Call, Encoding, Error, Output, Schema};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
@@ -31,10 +31,10 @@ pub(crate) struct Lines {
 }
 
 /// A message that is an object or a list on one line of JSON stays as it came.
-fn whole_line<'a>(schema: &Schema, record: &'a Record) -> Option<&'a str> {
-    let bytes = schema.untouched(record).filter(|_| schema.encoding() == Some(Encoding::Json))?;
-    let line = str::from_utf8(bytes).ok().filter(|_| memchr::memchr2(b'\n', b'\r', bytes).is_none())?;
-    (line.starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(line).is_ok()).then_some(line)
+fn is_whole_line(schema: &Schema, bytes: &[u8]) -> bool {
+    let is_json = |line: &str| line.starts_with(['{', '[']) && serde_json::from_str::<IgnoredAny>(line).is_ok();
+    let is_line = schema.encoding() == Some(Encoding::Json) && memchr::memchr2(b'\n', b'\r', bytes).is_none();
+    is_line && str::from_utf8(bytes).is_ok_and(is_json)
 }
 
 impl Lines {
@@ -68,11 +68,15 @@ impl Lines {
             return self.delimited(separator, call, out);
         }
         let (mut text, schema, is_array) = (Vec::new(), &self.columns.schema, self.style == Style::JsonArray);
+        let is_sound = *schema == Schema::sound_lines();
+        text.reserve(call.records.first().map_or(0, |first| call.records.len() * first.weight().min(1024)));
         for record in &call.records {
             let start = text.len();
             text.extend(is_array.then_some(if self.written.has_begun { b',' } else { b'[' }));
-            let written = match whole_line(schema, record) {
-                Some(line) => writeln!(text, "{line}").map_err(|cause| cause.to_string()),
+            let written = match schema.untouched(record).filter(|line| is_sound || is_whole_line(schema, line)) {
+                Some(line) => {
+                    text.write_all(line).and_then(|()| text.write_all(b"\n")).map_err(|cause| cause.to_string())
+                }
                 None => schema.write_line(record, &mut text),
             };
             match written {

@@ -182,7 +182,7 @@ fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
             draft.fault(Fault::at(&["inputs"], message).hint("make them alike with `select` or `map`, or `join` them"));
             return None;
         }
-        inputs.truncate(1);
+        inputs = vec![(first.clone(), inputs.iter().map(|(_, own)| own).fold(schema.clone(), Schema::merged))];
     }
     let settings = serde_json::json!(blueprint);
     let basis = serde_json::json!([settings, inputs.iter().map(|(_, schema)| &schema.columns).collect::<Vec<_>>()]);

@@ -111,8 +111,8 @@ impl Compiler<'_> {
             labels.push(Compiler::label(&own.from));
         }
         if member.merged && inputs.len() > 1 {
-            let port =
-                Port::new("merged", self.nodes[inputs[0].from.node].outlets[inputs[0].from.outlet].schema.clone());
+            let schema = |input: &Input| &self.nodes[input.from.node].outlets[input.from.outlet].schema;
+            let port = Port::new("merged", inputs.iter().map(schema).fold(schema(&inputs[0]).clone(), Schema::merged));
             inputs =
                 vec![self.add_helper(&node, "merged", &port, |own| (own.kind, own.inputs) = (MERGE.into(), inputs))];
         }

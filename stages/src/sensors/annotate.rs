@@ -102,8 +102,10 @@ impl Stage for Lookup {
 
     fn record(&self, (): &mut (), _: usize, mut record: Record, out: &mut Output) -> Result<(), Error> {
         let row = self.subject.text(&record).and_then(|id| self.rows.get(&*id)).unwrap_or(&self.unknown);
+        // A message's further fields stay last.
+        let rest = (record.values.len() > self.place).then(|| record.values.pop()).flatten();
         record.values.extend_from_slice(row);
-        record.values[self.place..].rotate_right(row.len());
+        record.values.extend(rest);
         out.send(0, record);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Encoding, Error, Operator, Output, Record, Schema, Stage, Type, Value};
+use flow::{Error, Operator, Output, Record, Schema, Stage, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -74,7 +74,7 @@ impl Blueprint for ToSenml {
     const NAME: &str = "to_senml";
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
-        site.output(Schema::message(Encoding::Json));
+        site.output(Schema::sound_lines());
         self.writer(site.input()).map(Operator::stage)
     }
 }
@@ -147,7 +147,7 @@ mod tests {
         let records = [("hall", full.clone()), ("", sparse), ("a\"b", full), ("empty", vec![Value::Null; 4])];
         let sent =
             conform(&writer, records.map(|(key, values)| (0, Record::new(key.into(), minute(1), values))).into());
-        let read = |record| Schema::message(Encoding::Json).rest(record).unwrap()["value"].clone();
+        let read = |record| Schema::sound_lines().rest(record).unwrap()["value"].clone();
         let first = json!({ "bn": "hall:", "bt": 60.0, "n": "t", "u": "Cel", "v": -1.5 });
         let expected = [
             json!([first, { "n": "n", "v": 2 }, { "n": "on", "vb": true }, { "n": "who", "vs": "a\"\n" }]),
