@@ -22,7 +22,7 @@ use crate::latency::{Sighting, sightings};
 use crate::links::Links;
 use crate::transport::{End, Meter, Network};
 use crate::worker::{Room, Worker};
-use crate::{Delivery, Error, RunFolder, deliveries, streams};
+use crate::{Delivery, Error, RunFolder, deliveries, memory, streams};
 
 /// The argument with which the supervisor starts its own program again.
 pub const COMMAND: &str = "child";
@@ -38,6 +38,8 @@ const LONGEST_STRIDE: u32 = 16;
 const WORK_AT_RISK: Duration = Duration::from_millis(250);
 /// However little work there is, it is checkpointed after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+/// A live process that has had no work for this long gives back its free memory.
+const REST: Duration = Duration::from_millis(300);
 /// How often a process reports what it has used.
 const ACCOUNTING: Duration = Duration::from_millis(800);
 /// A process that is told to stop and is still busy after this long ends without a checkpoint.
@@ -281,6 +283,7 @@ fn work(
     if run.plan.is_live() && group().any(|node| node.dispensable) && !group().any(|node| node.live) {
         let _ = rustix::process::nice(10);
     }
+    run.plan.is_live().then(memory::be_thrifty);
     let _claim = run.take_over(process)?;
     let room = if network.transport.batching { Room::default() } else { Room { batch: 1, ..Room::default() } };
     let mut worker = Worker::open(&run.plan, registry, process, run.files.clone(), room)?;
@@ -326,6 +329,7 @@ fn drive(
     let (mut flushed, mut checkpointed, mut reported) = (epoch, epoch, None::<Instant>);
     let (mut at_risk, mut checkpoint_cost, mut unreported) = (Duration::ZERO, Duration::ZERO, true);
     let (mut seen, mut clock) = (Vec::new(), (Time::START, None));
+    let (mut untidy, mut busy) = (GATHERING, epoch);
     loop {
         let (began, stop) = (Instant::now(), control.stop.load(Ordering::Relaxed));
         if clock.1.is_none_or(|read: Instant| began - read >= FRESH) {
@@ -355,6 +359,10 @@ fn drive(
         }
         if moved {
             (at_risk, unreported) = (at_risk + began.elapsed(), true);
+            (untidy, busy) = (untidy + began.elapsed(), began);
+        } else if untidy >= GATHERING && began - busy >= REST && plan.is_live() {
+            memory::tidy();
+            untidy = Duration::ZERO;
         }
 
         let has_ended = !progress.done && worker.dataflow.has_ended();

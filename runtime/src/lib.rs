@@ -16,6 +16,7 @@ mod layout;
 pub mod links;
 pub mod log;
 mod measures;
+mod memory;
 mod own_broker;
 mod recording;
 mod status;

@@ -109,6 +109,7 @@ pub fn supervise(
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, INTERRUPTED.clone()).map_err(Error::failed)?;
     }
+    run.plan.is_live().then(crate::memory::tidy);
     // Made here, before several processes ask for it at once.
     run.name()?;
     let state = run.files.path(layout::STATE);
@@ -180,7 +181,7 @@ impl Supervisor<'_> {
             if let Some(failure) = self.measures.failure().filter(|_| !self.has_sound_bridge()) {
                 return Err(Error::failed(failure));
             }
-            match self.mail.1.recv_timeout(HEARTBEAT) {
+            match self.mail.1.recv_timeout(if self.run.plan.is_live() { 3 * HEARTBEAT } else { HEARTBEAT }) {
                 Ok((at, Some(report))) => self.note(at, report)?,
                 Ok((at, None)) => self.bury(at)?,
                 Err(_) => {}
