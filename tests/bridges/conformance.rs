@@ -313,6 +313,8 @@ impl<E: Ends> Trial<E> {
         let is_gap = |reject: &Json| reject["reason"].as_str().is_some_and(|own| own.ends_with("lost on the way"));
         let mut rejects = self.bridge.rejects();
         rejects.retain(|reject| self.promise != Promise::WhileConnected || !is_gap(reject));
+        // Where messages may come again, so may the one that was rejected.
+        rejects.dedup_by(|one, other| self.promise != Promise::Once && one["text"] == other["text"]);
         assert_eq!(rejects.len(), rejected, "{rejects:?}");
     }
 }

@@ -167,8 +167,10 @@ impl Place {
 
     fn put(&self, store: &Store, files: Vec<(String, impl Into<PutPayload>)>) -> Result<(), Error> {
         let put = async |(name, content): (String, PutPayload)| {
-            if let Home::Folder(folder) = &self.home {
-                // The draft that a crash may have left.
+            if let Home::Folder(folder) = &self.home
+                && name != PROBE
+            {
+                // The draft that a crash may have left. That of the probe may be another stage's.
                 let _ = std::fs::remove_file(folder.join(format!("{name}#1")));
             }
             store.objects.put(&self.path(&name)?, content).await.map(drop).map_err(|cause| self.trouble(cause))

@@ -257,7 +257,11 @@ pub(super) fn open(start: &str, from: Text) -> Fallible<Format> {
     let agreeing = |rows: &[Vec<String>]| header::usual_width(rows).1;
     let most = tops.iter().map(|(_, (rows, _))| agreeing(rows)).max().unwrap_or(0);
     let mut fitting: Vec<_> = tops.iter().filter(|(_, (rows, _))| agreeing(rows) * 2 > most || most == 0).collect();
-    fitting.sort_by_key(|(_, (rows, _))| header::find(rows).rows == 0);
+    // A wrong separator cuts through quoted cells.
+    let is_torn = |row: &&Vec<String>| row.iter().any(|cell| cell.matches('"').count() % 2 == 1);
+    let tears = |rows: &[Vec<String>]| rows.iter().filter(is_torn).count() * 2 > agreeing(rows);
+    let is_whole = |rows: &[Vec<String>]| agreeing(rows) == rows.len();
+    fitting.sort_by_key(|(_, (rows, _))| (header::find(rows).rows == 0, tears(rows) && !is_whole(rows)));
     let (dialect, (rows, ends)) = fitting[if most == 0 { fitting.len() - 1 } else { 0 }];
     let found = header::find(rows);
     if found.headings.iter().any(|heading| heading.contains(['\0', char::REPLACEMENT_CHARACTER]))

@@ -51,7 +51,10 @@ pub(super) fn find(rows: &[Vec<String>]) -> Header {
     let names: BTreeSet<_> = rows[at + 1..].iter().filter(is_named).map(|row| &row[0]).collect();
     let starts_with_time =
         mentions(&headings[0], TIME_WORDS) && names.iter().all(|name| Stamp::read(name, None).is_ok());
-    if names.len() * 2 > rows[at + 1..].iter().filter(|row| row.len() > 1).count() && !starts_with_time {
+    if names.len() * 2 > rows[at + 1..].iter().filter(|row| row.len() > 1).count()
+        && !starts_with_time
+        && !names.contains(&headings[0])
+    {
         headings.insert(0, String::new());
     }
     Header { rows: at + 1, headings }
