@@ -1,6 +1,7 @@
 //! Reads fields from XML messages.
 
 use std::collections::BTreeMap;
+use std::error::Error as _;
 
 use flow::plan::{Blueprint, Fault, Site};
 use flow::{Operator, Schema, Time, Type, Value};
@@ -136,7 +137,10 @@ impl Reader {
         let (mut reader, mut roots) = (quick_xml::Reader::from_str(text), 0);
         reader.config_mut().expand_empty_elements = true;
         loop {
-            match reader.read_event().map_err(|cause| format!("the message is not XML: {cause}"))? {
+            match reader
+                .read_event()
+                .map_err(|cause| format!("the message is not XML: {}", cause.source().unwrap_or(&cause)))?
+            {
                 Event::Start(element) => {
                     roots += usize::from(walk.open.is_empty());
                     self.open(walk, &element)?;
@@ -163,7 +167,7 @@ impl Parser for Reader {
     fn parse(&self, text: &str, _: Time) -> Result<Vec<Parsed>, String> {
         let mut walk = Walk { values: vec![Value::Null; self.paths.len()], ..Walk::default() };
         walk.path.reserve(128);
-        self.walk(text, &mut walk).map_err(|cause| cause.to_string())?;
+        self.walk(text, &mut walk).map_err(|cause| cause.source().map_or(cause.to_string(), |own| own.to_string()))?;
         walk.parsed.extend(self.each.is_none().then_some((None, walk.values)));
         let has_value = walk.parsed.iter().flat_map(|(_, values)| values).any(|value| !value.is_null());
         if has_value { Ok(walk.parsed) } else { Err("it has none of the `fields`".into()) }
