@@ -199,7 +199,9 @@ impl Cutter {
             }
             end = end.saturating_sub(line.len() + 1);
         }
-        Ok(last + 1)
+        // Every record has several lines, so one ends where the quotes so far are paired.
+        let is_paired = |end: &usize| memchr_iter(b'"', &self.held[..*end]).count().is_multiple_of(2);
+        Ok(memchr_iter(ending, &self.held).rev().take(QUOTED_LINES).find(is_paired).unwrap_or(last) + 1)
     }
 
     /// Where the first header before `end` starts and ends, and its cells.
