@@ -74,12 +74,14 @@ fn member(houses: &Houses, feed: Feed, dataset: Option<&Dataset>, layout: &Layou
 /// Members that need no files: simulated houses, or a stand-in for a public set in a plan that is only looked at.
 fn built_in(draft: &mut Draft, shapes: &Shapes, set: &Dataset, names: Vec<String>, scenario: Scenario) -> Vec<Member> {
     shapes.check_houses(draft, &names);
+    // The houses of a public set that is not at hand are unknown.
+    let own = if set == Dataset::simulated() { draft.own_houses(names.clone()) } else { names.clone() };
     let all = shapes.over(draft, set.shaping());
     let member = |(number, name): (u32, String)| {
         let feed = Feed { data: Origin::Simulated { scenario, number }, shaping: shapes.of(&name, &all) };
         member(&vec![(name, feed.shaping.timezone.clone())], feed, Some(set), &Layout::default())
     };
-    (0..).zip(names).map(member).collect()
+    (0..).zip(names).filter(|(_, name)| own.contains(name)).map(member).collect()
 }
 
 /// The files, and the settings for whatever is not written. Without fields, those are what `init` would write.
@@ -138,12 +140,21 @@ fn from_files(draft: &mut Draft, path: &Path, layout: Layout, shapes: &Shapes) -
     shapes.check_houses(draft, &names);
     check_sources(draft, &mut folder, &all)?;
     let zone = |house: String| (shapes.timezones.get(&house).unwrap_or(&all.timezone).clone(), house);
-    let houses: Houses = names.into_iter().map(zone).map(|(zone, house)| (house, zone)).collect();
+    let elsewhere: Vec<_> =
+        names.iter().filter(|house| draft.home.is_some_and(|own| !own.has(house))).cloned().collect();
+    let houses: Houses = draft.own_houses(names).into_iter().map(zone).map(|(zone, house)| (house, zone)).collect();
     let is_shared = houses.len() > MAX_HOUSES || folder.inputs.iter().any(|input| !input.roles.house.is_empty());
     let member = |houses: &[(String, String)]| {
         let inputs = folder.inputs.iter().filter(|input| is_shared || input.house == houses[0].0).cloned().collect();
         let is_zone_assumed = all.timezone == "UTC" && shapes.timezone.is_none() && shapes.timezones.is_empty();
-        let script = Script { inputs, houses: houses.into(), is_zone_assumed, history: None, key: None };
+        let script = Script {
+            inputs,
+            houses: houses.into(),
+            elsewhere: elsewhere.clone(),
+            is_zone_assumed,
+            history: None,
+            key: None,
+        };
         let shaping = if is_shared { all.clone() } else { shapes.of(&houses[0].0, &all) };
         member(&houses.into(), Feed { data: Origin::Files(script), shaping }, folder.dataset, &folder.layout)
     };

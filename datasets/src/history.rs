@@ -47,7 +47,14 @@ impl History {
         let is_zone_assumed = houses.iter().all(|(_, zone)| zone == "UTC");
         Ok((
             folder,
-            Script { inputs, houses, is_zone_assumed, history: Some(self.devices.clone()), key: only.cloned() },
+            Script {
+                inputs,
+                houses,
+                elsewhere: Vec::new(),
+                is_zone_assumed,
+                history: Some(self.devices.clone()),
+                key: only.cloned(),
+            },
         ))
     }
 

@@ -26,6 +26,9 @@ pub(crate) struct Script {
     pub inputs: Vec<Input>,
     /// In order, each with the name of its time zone.
     pub houses: Vec<(String, String)>,
+    /// The houses of the same files that other homes read.
+    #[serde(default)]
+    pub elsewhere: Vec<String>,
     /// Whether UTC only stands in for a zone that nobody has named.
     pub is_zone_assumed: bool,
     /// If this is the past of live houses, their devices. The rows of other houses are then none of its business.
@@ -129,7 +132,8 @@ impl Sorter<'_> {
                 houses.push(self.script.houses.binary_search_by(|(own, _)| own.cmp(name)).ok());
             }
             let Some(house) = houses[entry.house] else {
-                if self.script.history.is_none() {
+                let is_elsewhere = || self.script.elsewhere.binary_search(&names.houses.texts[entry.house]).is_ok();
+                if self.script.history.is_none() && !is_elsewhere() {
                     reject("its house came after the run began".into());
                 }
                 return;

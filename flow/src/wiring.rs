@@ -3,12 +3,15 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use crate::{Call, Error, Output, Record, Service, Span, Stage, Start, Value};
+use crate::plan::Host;
+use crate::{Call, Effect, Error, Output, Record, Reject, Service, Span, Stage, Start, Value};
 
 /// Kinds that no table can name.
 pub const MERGE: &str = "(merge)";
 pub const DEADLINE: &str = "(deadline)";
 pub const DELAY: &str = "(delay)";
+pub const SHARE: &str = "(share)";
+pub const FILE: &str = "(file)";
 
 /// The engine merges any stage's inputs by time, so nothing is left to do.
 pub struct Merge;
@@ -18,6 +21,60 @@ impl Stage for Merge {
 
     fn record(&self, (): &mut (), _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
         out.send(0, record);
+        Ok(())
+    }
+}
+
+/// Passes on the records of one home's houses.
+#[derive(Serialize, Deserialize)]
+pub struct Share {
+    /// Without one, all records pass.
+    pub home: Option<Host>,
+    /// Whether a record with no key concerns every house.
+    pub passes_unkeyed: bool,
+    /// Whether the others should not have come, rather than being meant for other readers.
+    pub rejects: bool,
+}
+
+impl Stage for Share {
+    /// The houses that have passed, since patterns are slow to match.
+    type State = std::collections::BTreeSet<crate::Key>;
+
+    fn record(&self, known: &mut Self::State, _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        let key = record.key.as_str();
+        match self.home.as_ref().filter(|_| !known.contains(key) && !(key.is_empty() && self.passes_unkeyed)) {
+            Some(home) if !home.has(key) => {
+                if self.rejects {
+                    let reason = format!("`{key}` is none of its houses");
+                    out.reject(Reject {
+                        origin: format!("home `{}`", home.name),
+                        reason,
+                        text: record.time.to_string(),
+                    });
+                }
+                return Ok(());
+            }
+            Some(_) => drop(known.insert(record.key.clone())),
+            None => {}
+        }
+        out.send(0, record);
+        Ok(())
+    }
+
+    fn carry(&self, _: Self::State, _: Self::State) -> Self::State {
+        Self::State::new()
+    }
+}
+
+/// Appends the text of each record to a file in the run's folder.
+#[derive(Deserialize)]
+pub struct File(std::path::PathBuf);
+
+impl Stage for File {
+    type State = ();
+
+    fn record(&self, (): &mut (), _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
+        out.effect(Effect::Append(self.0.clone(), record.values[0].text().unwrap_or_default().into()));
         Ok(())
     }
 }

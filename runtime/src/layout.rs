@@ -29,7 +29,10 @@ pub fn checkpoint(plan: &Plan, name: &str) -> PathBuf {
 pub fn log(plan: &Plan, outlet: OutletId) -> PathBuf {
     let node = &plan.nodes[outlet.node];
     match plan.outlet(outlet) {
-        own if own.kept => Path::new("results").join(file_name(&format!("{}.{}", node.kind, own.port))),
+        own if own.kept => {
+            let lane = node.home.as_ref().map_or(String::new(), |home| format!(".{home}"));
+            Path::new("results").join(file_name(&format!("{}.{}{lane}", plan.writer(outlet).kind, own.port)))
+        }
         // An edit that changes its fields starts another.
         own if own.recorded => {
             let fields = flow::Seed(0).named(&format!("{:?}", own.schema.columns)).0 as u32;

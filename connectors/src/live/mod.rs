@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use datasets::{Devices, History, Layout, Shapes, Shaping};
-use flow::plan::{ANY, Draft, Fault, Feed, Kind, Member, Opening, Plan, Port};
+use flow::plan::{ANY, Draft, Fault, Feed, Host, Kind, Member, Opening, Plan, Port};
 use flow::{Error, Key, Listener, Operator, Schema, Span, Type};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
@@ -129,8 +129,12 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         |(house, filters): (&String, &Vec<_>)| !house.is_empty() && !filters.is_empty() && are_sound(filters);
     let rule = "a table of houses with their topics, such as { home = [\"zigbee2mqtt/+\"] }";
     draft.require(houses.iter().all(is_sound), "houses", rule);
+    if !houses.is_empty() {
+        let own = draft.own_houses(houses.keys().cloned().collect());
+        houses.retain(|house, _| own.contains(house));
+    }
     if houses.is_empty() || !topics.is_empty() {
-        houses.entry(HOME.into()).or_default().extend(if topics.is_empty() {
+        houses.entry(draft.home.map_or(HOME, Host::main_house).into()).or_default().extend(if topics.is_empty() {
             usual::TOPICS.map(String::from).into()
         } else {
             topics

@@ -1,6 +1,6 @@
 //! From the text of a pipeline to its plan, or to all that is wrong with it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -10,11 +10,13 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::composite::{Expansion, Table, check_name};
+use super::placement::Place;
 use super::problem::suggest;
 use super::variables::{Item, Scope, Variables, entries};
 use super::wires::{WIRING_KEYS, Wire, Wiring};
 use super::{
-    ANY, Draft, Fault, Kind, Local, Member, Node, Plan, Port, Problems, REPLAY, Registry, Spot, Tracking, secrets,
+    ANY, Draft, Fault, Host, Kind, Local, Member, Node, Plan, Port, Problems, REPLAY, Registry, Spot, Tracking, hosts,
+    secrets,
 };
 
 /// What a pipeline's meaning depends on besides its text.
@@ -79,6 +81,9 @@ pub struct Top {
     /// A TOML file whose keys are variables, of any type. `--set` overrides them.
     #[serde(rename = "variables")]
     _variables: Option<PathBuf>,
+    /// A table for each machine, if `node` is to run the pipeline on several.
+    #[serde(default)]
+    hosts: BTreeMap<String, Host>,
     /// A table for each stage.
     #[schemars(with = "BTreeMap<String, Wiring>")]
     stages: BTreeMap<String, IgnoredAny>,
@@ -108,6 +113,9 @@ pub(super) enum Progress {
 
 pub(super) struct Compiler<'a> {
     surroundings: &'a Surroundings,
+    pub hosts: &'a [Host],
+    /// The homes that a stage has made private.
+    pub private: BTreeSet<String>,
     pub stages: Vec<Declared<'a>>,
     /// Each composite's outputs.
     pub outputs: BTreeMap<String, Vec<String>>,
@@ -121,6 +129,7 @@ pub(super) struct Compiler<'a> {
 /// A pipeline with its variables filled in and its composites expanded.
 struct Expanded {
     top: Option<Top>,
+    hosts: Vec<Host>,
     tables: Vec<Table>,
     outputs: BTreeMap<String, Vec<String>>,
 }
@@ -143,6 +152,7 @@ fn expand(text: &str, surroundings: &Surroundings, registry: &Registry, problems
     if top.as_ref().is_some_and(|top| top.stages.is_empty()) {
         problems.add(Spot::Key(&["stages"]).locate(&document), "a pipeline needs a stage", "");
     }
+    let hosts = hosts::read(top.as_ref().map(|top| top.hosts.clone()).unwrap_or_default(), &document, problems);
     let own = top.iter().flat_map(|top| &top.libraries).map(|library| surroundings.folder.join(library));
     let (libraries, known) = (own.chain(surroundings.libraries.clone()).collect(), problems.count());
     let (tables, outputs) = Default::default();
@@ -151,24 +161,28 @@ fn expand(text: &str, surroundings: &Surroundings, registry: &Registry, problems
     let Expansion { variables, problems, tables, outputs, .. } = expansion;
     (problems.count() == known).then_some(())?;
     variables.report_unused(problems);
-    Some(Expanded { top, tables, outputs })
+    Some(Expanded { top, hosts, tables, outputs })
 }
 
 pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> Result<Plan, Problems> {
     let mut problems = Problems::new();
-    let Some(Expanded { top, tables, outputs }) = expand(text, surroundings, registry, &mut problems) else {
+    let Some(Expanded { top, hosts, tables, outputs }) = expand(text, surroundings, registry, &mut problems) else {
         return Err(problems);
     };
     let stages = tables.iter().map(|table| declare(table, registry, &mut problems)).collect();
-    let (trail, nodes, notes) = Default::default();
-    let mut compiler = Compiler { surroundings, stages, outputs, trail, nodes, problems, notes };
+    let (trail, nodes, notes, private) = Default::default();
+    let mut compiler =
+        Compiler { surroundings, hosts: &hosts, private, stages, outputs, trail, nodes, problems, notes };
     let needed = compiler.needed();
     needed.iter().for_each(|stage| compiler.plan(*stage));
     needed.iter().for_each(|stage| compiler.close_loops(*stage));
     if compiler.problems.count() == 0 {
         compiler.gather_loops();
+        compiler.collect_results();
     }
-    let Compiler { mut nodes, problems, notes, .. } = compiler;
+    let Compiler { mut nodes, problems, notes, private, .. } = compiler;
+    let hosts =
+        hosts.into_iter().map(|own| Host { private: own.private || private.contains(&own.name), ..own }).collect();
     let Some(Top { seed, retention_mb, backlog_mb, mlflow, .. }) = top.filter(|_| problems.count() == 0) else {
         return Err(problems);
     };
@@ -178,7 +192,7 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
         secrets::hide(&node.name, &mut node.settings, &mut local.secrets);
         secrets::hide(&node.name, &mut node.basis, &mut BTreeMap::new());
     }
-    let plan = Plan { seed, retention: None, edition: 0, mlflow, nodes, former: BTreeMap::new(), local };
+    let plan = Plan { seed, retention: None, edition: 0, mlflow, hosts, nodes, former: BTreeMap::new(), local };
     let megabytes = retention_mb.map_or(USUAL_RETENTION_MB, NonZeroU32::get);
     Ok(Plan { retention: plan.is_live().then_some(u64::from(megabytes) * 1_000_000), ..plan })
 }
@@ -203,7 +217,7 @@ fn declare<'a>(declared: &'a Table, registry: &Registry, problems: &mut Problems
     Declared { name, table, wiring, kind, progress: Progress::Waiting }
 }
 
-impl Compiler<'_> {
+impl<'a> Compiler<'a> {
     /// The members that send a stage's recording in its place, if there is one.
     fn recording(&self, stage: usize) -> Option<Vec<Member>> {
         let (folder, plan) = self.surroundings.recorded.as_ref()?;
@@ -253,29 +267,42 @@ impl Compiler<'_> {
         if !matches!(self.stages[stage].progress, Progress::Waiting) {
             return;
         }
-        let (kind, members, wires) = match self.recording(stage) {
-            Some(members) => {
-                self.stages[stage].wiring =
-                    Wiring { process: self.stages[stage].wiring.process.take(), ..Wiring::default() };
-                (REPLAY, Some(members), Some(Vec::new()))
-            }
-            None => {
-                self.stages[stage].progress = Progress::Planning;
-                self.trail.push(self.stages[stage].name);
-                let wires = self.inputs(stage);
-                self.trail.pop();
-                (self.stages[stage].kind.map_or("", |kind| kind.name), self.draft(stage, wires.as_deref()), wires)
-            }
+        if let Some(members) = self.recording(stage) {
+            self.stages[stage].wiring =
+                Wiring { process: self.stages[stage].wiring.process.take(), ..Wiring::default() };
+            let place = Place { host: hosts::hub(self.hosts), home: None };
+            let planned = members.into_iter().map(|member| self.add(stage, REPLAY, place, member, &[])).collect();
+            return self.stages[stage].progress = Progress::Planned(planned);
+        }
+        self.stages[stage].progress = Progress::Planning;
+        self.trail.push(self.stages[stage].name);
+        let wires = self.inputs(stage);
+        self.trail.pop();
+        let places = self.places(stage, wires.as_deref().unwrap_or_default());
+        let (kind, known) = (self.stages[stage].kind.map_or("", |kind| kind.name), self.problems.count());
+        let homes: Vec<_> = places.iter().filter_map(|place| place.home).collect();
+        let copy = |(at, place): (usize, &Place<'a>)| {
+            // The other copies would only repeat a problem.
+            (at == 0 || self.problems.count() == known).then_some(())?;
+            let wires = wires.as_ref().and_then(|wires| self.wires_at(stage, *place, wires));
+            let (members, wires) = self.draft(stage, *place, &homes, wires.as_deref()).zip(wires)?;
+            Some(members.into_iter().map(|member| self.add(stage, kind, *place, member, &wires)).collect::<Vec<_>>())
         };
-        self.stages[stage].progress = members.zip(wires).map_or(Progress::Failed, |(members, wires)| {
-            Progress::Planned(members.into_iter().map(|member| self.add(stage, kind, member, &wires)).collect())
-        });
+        let copies = places.iter().enumerate().map(copy).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
+        self.stages[stage].progress = copies.map_or(Progress::Failed, |copies| Progress::Planned(copies.concat()));
     }
 
-    /// Has the stage's kind check its table.
-    fn draft(&mut self, stage: usize, wires: Option<&[Wire]>) -> Option<Vec<Member>> {
+    /// Whether a listener that never ends lies behind this node, or is the node itself.
+    pub fn is_live(&self, node: usize) -> bool {
+        self.origins(node).into_iter().chain([node]).any(|node| self.nodes[node].live && !self.nodes[node].finite)
+    }
+
+    /// Has the stage's kind check its table, for one of its copies.
+    fn draft(&mut self, stage: usize, place: Place, homes: &[&Host], wires: Option<&[Wire]>) -> Option<Vec<Member>> {
         let Declared { name, table, kind, ref wiring, .. } = self.stages[stage];
-        let (kind, mut settings) = (kind?, table.clone());
+        let (kind, mut table) = (kind?, table.clone());
+        place.fill_in(&mut table);
+        let (table, mut settings) = (&table, table.clone());
         WIRING_KEYS.iter().for_each(|key| drop(entries(&mut settings).map(|own| own.remove(*key))));
         let inputs = wires.map(|wires| {
             let seen = |wire: &Wire| {
@@ -293,12 +320,10 @@ impl Compiler<'_> {
             (wiring.record, wires.into_iter().flatten().any(|wire| wire.port.schema.position("missed").is_some()));
         let is_twin = |other: &&Declared| other.kind.is_some_and(|other| other.name == kind.name);
         let twin = self.stages[..stage].iter().find(is_twin).map(|twin| twin.name);
-        let mut origins =
-            wires.into_iter().flatten().flat_map(|wire| self.origins(wire.node).into_iter().chain([wire.node]));
-        let is_live = origins.any(|node| self.nodes[node].live && !self.nodes[node].finite);
-        drop(origins);
+        let (is_live, home) = (wires.into_iter().flatten().any(|wire| self.is_live(wire.node)), place.home);
         let (surroundings, notes, problems) = (self.surroundings, &mut self.notes, &mut self.problems);
-        let mut draft = Draft { is_live, twin, stage: name, surroundings, table, settings, inputs, notes, problems };
+        let mut draft =
+            Draft { is_live, twin, stage: name, surroundings, home, homes, table, settings, inputs, notes, problems };
         let members = (kind.plan)(&mut draft);
 
         let key = if table.get_ref().get("deadline").is_some() { "deadline" } else { "path_deadline" };

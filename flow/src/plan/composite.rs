@@ -184,6 +184,7 @@ impl Expansion<'_> {
         }
 
         let [_, inputs, process, record] = ["kind", "inputs", "process", "record"].map(|key| own.remove(key));
+        let placement = ["host", "per_home"].map(|key| (key, own.remove(key)));
         for (_, stage) in stages.iter_mut() {
             match (entries(stage).and_then(|table| table.get_mut("process")), &process) {
                 (_, Some(process)) => set(stage, "process", process.clone()),
@@ -211,6 +212,16 @@ impl Expansion<'_> {
                     self.problems.add(key.span(), format!("unknown key `{name}`"), suggest(name, &known));
                 }
             }
+        }
+
+        for (_, stage) in stages.iter_mut() {
+            // A stage that says `per_home` itself runs in the homes, unless it also names a host.
+            let has = |key: &str| stage.get_ref().get(key).is_some();
+            let is_own = |key: &str| has(key) || has("per_home");
+            let inherited: Vec<_> = placement.iter().filter(|(key, _)| !is_own(key)).collect();
+            inherited
+                .into_iter()
+                .for_each(|(key, value)| value.iter().for_each(|value| set(stage, key, value.clone())));
         }
 
         let is_used = std::cell::Cell::new(false);

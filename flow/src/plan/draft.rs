@@ -6,7 +6,7 @@ use toml::Spanned;
 use toml::de::{DeValue, ValueDeserializer};
 
 use super::problem::suggest;
-use super::{Problems, Spot, Surroundings};
+use super::{Host, Problems, Spot, Surroundings};
 use crate::Schema;
 
 /// A named output of a stage.
@@ -16,11 +16,12 @@ pub struct Port {
     pub(super) schema: Schema,
     pub(super) split: bool,
     pub(super) kept: bool,
+    pub(super) file: Option<std::path::PathBuf>,
 }
 
 impl Port {
     pub fn new(name: &str, schema: Schema) -> Self {
-        Self { name: name.into(), schema, split: false, kept: false }
+        Self { name: name.into(), schema, split: false, kept: false, file: None }
     }
 
     /// Gives each reader an outlet of its own, so that each can be sent something different.
@@ -32,6 +33,12 @@ impl Port {
     /// Makes the port's records a result of the run.
     pub fn kept(self) -> Self {
         Self { kept: true, ..self }
+    }
+
+    /// For the lines of a file that the run's report needs. The port is read only if its stage is not on the hub, and
+    /// then has its text appended to the file there. Like split ports, it must be listed last.
+    pub fn filed(self, file: std::path::PathBuf) -> Self {
+        Self { file: Some(file), ..self.split() }
     }
 }
 
@@ -64,6 +71,8 @@ pub struct Member {
     pub merged: bool,
     /// Whether it is itself a [`Listener`](crate::Listener).
     pub live: bool,
+    /// Whether its home keeps its predictions and labels to itself.
+    pub private: bool,
 }
 
 impl Member {
@@ -79,6 +88,7 @@ impl Member {
             unawaited: None,
             merged: false,
             live: false,
+            private: false,
         }
     }
 
@@ -93,6 +103,10 @@ pub struct Draft<'a, 'i> {
     /// Whether a listener that never ends lies behind its inputs.
     pub is_live: bool,
     pub surroundings: &'a Surroundings,
+    /// The home that this copy of the stage is for.
+    pub home: Option<&'a Host>,
+    /// The homes of all its copies.
+    pub(super) homes: &'a [&'a Host],
     pub(super) table: &'a Spanned<DeValue<'i>>,
     /// The table without the keys that every stage has.
     pub(super) settings: Spanned<DeValue<'i>>,
@@ -154,7 +168,8 @@ impl<'i> Draft<'_, 'i> {
 
     /// Tells the user of something that is no error.
     pub fn note(&mut self, note: impl Into<String>) {
-        self.notes.push(note.into());
+        // Each copy of a stage has the same to say.
+        self.notes.extend(Some(note.into()).filter(|note| !self.notes.contains(note)));
     }
 
     /// The schema of the one input from a port of this name, and what it says about its stream.
@@ -178,6 +193,26 @@ impl<'i> Draft<'_, 'i> {
         if !holds {
             self.problem(Spot::Value(&[key]), format!("`{key}` must be {rule}"), "");
         }
+    }
+
+    /// Those of the stage's `houses` that this copy is for. Each must belong to one home, and each home have one.
+    pub fn own_houses<T: AsRef<str>>(&mut self, houses: Vec<T>) -> Vec<T> {
+        let Some(home) = self.home else { return houses };
+        let key = if self.table.get_ref().get("host").is_some() { "host" } else { "per_home" };
+        let owners = |house: &str| self.homes.iter().filter(|home| home.has(house)).map(|home| &home.name).collect();
+        // The first copy checks for all.
+        let checked = houses.iter().filter(|_| self.homes.first() == Some(&home)).map(T::as_ref);
+        let stray = checked.map(|house| (house, owners(house))).find(|(_, owners): &(_, Vec<_>)| owners.len() != 1);
+        let complaint = stray.map(|(house, owners)| match owners[..] {
+            [first, second, ..] => format!("the house `{house}` belongs to both `{first}` and `{second}`"),
+            _ => format!("the house `{house}` belongs to none of the homes that run this stage"),
+        });
+        let own: Vec<_> = houses.into_iter().filter(|house| home.has(house.as_ref())).collect();
+        let lack = own.is_empty().then(|| format!("none of this stage's houses belongs to `{}`", home.name));
+        if let Some(message) = complaint.or(lack) {
+            self.problem(Spot::Value(&[key]), message, "see `houses` under [hosts]");
+        }
+        own
     }
 
     /// Reports this stage if it is not the first of its kind.

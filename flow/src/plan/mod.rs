@@ -5,7 +5,9 @@ mod compile;
 mod composite;
 mod draft;
 mod draw;
+mod hosts;
 mod nodes;
+mod placement;
 mod problem;
 pub mod reference;
 mod registry;
@@ -21,6 +23,7 @@ pub use blueprint::{Blueprint, Fault, Site, Takes};
 pub use compile::{Surroundings, Top, compile};
 pub use composite::{Composite, short};
 pub use draft::{Draft, Feed, Member, Port};
+pub use hosts::Host;
 pub use problem::{Problems, Spot, suggest};
 pub use registry::{ANY, Kind, Opening, REPLAY, Registry};
 pub use wires::Wiring;
@@ -36,6 +39,9 @@ pub struct Plan {
     /// How often the run's pipeline has been edited.
     pub edition: u32,
     pub mlflow: Tracking,
+    /// In the order of the file. A pipeline for one machine has none.
+    #[serde(default)]
+    pub hosts: Vec<Host>,
     pub nodes: Vec<Node>,
     /// By live node, the settings that edits have replaced, since an outside system may still act on them.
     pub former: BTreeMap<String, Vec<serde_json::Value>>,
@@ -76,6 +82,10 @@ pub struct Node {
     pub member: Option<String>,
     pub kind: String,
     pub process: String,
+    /// Where it runs, in a plan that has hosts.
+    pub host: Option<String>,
+    /// The home whose copy of the stage it is, wherever that runs.
+    pub home: Option<String>,
     pub dispensable: bool,
     /// Whether its records and their times depend on the clock, and so go through a journal.
     pub live: bool,
@@ -90,6 +100,22 @@ pub struct Node {
     /// What the stage calls its inputs.
     pub labels: Vec<String>,
     pub outlets: Vec<Outlet>,
+}
+
+impl Node {
+    /// The start of a node that serves this one, in its process.
+    fn helper(&self) -> Self {
+        let (basis, settings, inputs, labels, outlets) = Default::default();
+        Self { helper: true, live: false, finite: false, basis, settings, inputs, labels, outlets, ..self.clone() }
+    }
+}
+
+/// The node whose records an outlet carries, also if they have crossed the bounds of a home since.
+fn writer(nodes: &[Node], outlet: OutletId) -> usize {
+    match &nodes[outlet.node] {
+        node if node.kind == crate::wiring::SHARE => writer(nodes, node.inputs[0].from),
+        _ => outlet.node,
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +163,27 @@ impl Plan {
         self.nodes.iter().any(|node| node.live && !node.finite)
     }
 
+    /// The host that the others report to: the first that is no home.
+    pub fn hub(&self) -> Option<&Host> {
+        hosts::hub(&self.hosts)
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Host> {
+        self.hosts.iter().find(|host| host.name == name)
+    }
+
+    /// The node whose records an outlet carries.
+    pub fn writer(&self, outlet: OutletId) -> &Node {
+        &self.nodes[writer(&self.nodes, outlet)]
+    }
+
+    /// The nodes of the first stage of this kind, in all its copies.
+    pub fn first_of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = usize> {
+        let all = move || self.of_kind(kind).filter(|node| !self.nodes[*node].helper);
+        let stage = all().next().map(|first| &self.nodes[first].stage);
+        all().filter(move |node| Some(&self.nodes[*node].stage) == stage)
+    }
+
     /// Makes this plan the next edition of `old`.
     pub fn succeed(&mut self, old: &Plan) {
         const REMEMBERED: usize = 8;
@@ -153,7 +200,8 @@ impl Plan {
     /// The node that stands in this plan for a node of `other`: the one of its name and role, or one that was renamed.
     pub fn counterpart(&self, other: &Plan, node: usize) -> Option<usize> {
         let role = |node: &Node| {
-            (node.kind.clone(), node.member.clone(), node.live, node.outlets.first().map(|outlet| outlet.port.clone()))
+            let port = node.outlets.first().map(|outlet| outlet.port.clone());
+            (node.kind.clone(), node.member.clone(), node.home.clone(), node.live, port)
         };
         let alike = || (0..self.nodes.len()).filter(|id| role(&self.nodes[*id]) == role(&other.nodes[node]));
         let is_gone = |id: &usize| other.nodes.iter().all(|node| node.name != self.nodes[*id].name);

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value as Json, json};
 
 use super::compile::{Compiler, Progress};
+use super::placement::Place;
 use super::wires::{Feedback, Loop, Wire};
-use super::{Feed, Input, Member, Node, Outlet, OutletId, Port, Spot};
+use super::{Feed, Input, Member, Node, Outlet, OutletId, Port, Spot, writer};
 use crate::dataflow::Delay;
 use crate::wiring::{DEADLINE, DELAY, Deadline, MERGE};
 use crate::{Schema, Type};
@@ -42,27 +43,28 @@ impl Compiler<'_> {
     fn add_helper(&mut self, member: &Node, name: &str, port: &Port, shape: impl FnOnce(&mut Node)) -> Input {
         let (name, outlets) =
             (format!("{}.{name}", member.name), vec![outlet(&Port::new(&port.name, port.schema.clone()), false)]);
-        let mut helper = Node {
-            name,
-            helper: true,
-            live: false,
-            basis: Json::Null,
-            settings: Json::Null,
-            outlets,
-            ..member.clone()
-        };
+        let mut helper = Node { name, outlets, ..member.helper() };
         shape(&mut helper);
         self.nodes.push(helper);
         Input { from: OutletId { node: self.nodes.len() - 1, outlet: 0 }, feedback: false }
     }
 
-    pub(super) fn add(&mut self, stage: usize, kind: &str, member: Member, wires: &[Wire]) -> (usize, Vec<Port>) {
+    pub(super) fn add(
+        &mut self,
+        stage: usize,
+        kind: &str,
+        place: Place,
+        member: Member,
+        wires: &[Wire],
+    ) -> (usize, Vec<Port>) {
         let (declared, loops) = (&self.stages[stage], self.loops(stage, wires));
         let (link, path, wiring) = (declared.wiring.deadline, declared.wiring.path_deadline, &declared.wiring);
         let name = member.name.as_ref().map_or(declared.name.into(), |member| format!("{}.{member}", declared.name));
         let mut node = Node {
-            process: wiring.process.clone().unwrap_or(name.clone()),
-            name,
+            process: place.process(wiring.process.as_ref().unwrap_or(&name)),
+            name: place.node(&name),
+            host: place.host.map(|host| host.name.clone()),
+            home: place.home.map(|home| home.name.clone()),
             stage: declared.name.into(),
             member: member.name,
             kind: kind.into(),
@@ -79,6 +81,7 @@ impl Compiler<'_> {
         let asks =
             |port: &&str| !wiring.feedback.is_empty() && declared.kind.is_some_and(|own| own.feedback.contains(port));
         let (fed_back, mut inputs, mut labels) = (member.unawaited.filter(asks), Vec::new(), Vec::new());
+        self.private.extend(node.home.clone().filter(|_| member.private));
         for Feed { settings, port, live, finite } in member.feeds {
             let basis = if live { Json::Null } else { settings.clone() };
             let shape =
@@ -86,10 +89,13 @@ impl Compiler<'_> {
             inputs.push(self.add_helper(&node, &port.name, &port, shape));
         }
         for (at, wire) in wires.iter().enumerate() {
-            let mut input = Input { from: self.connect(wire), feedback: false };
+            let from = self.connect(wire);
+            let mut input = Input { from: self.cross(&node, from), feedback: false };
             if member.unawaited == Some(&wire.port.name) {
                 let shape = |own: &mut Node| (own.inputs, own.live) = (vec![input], true);
-                input = self.add_helper(&node, &wire.port.name, &wire.port, shape);
+                let is_first = wires[..at].iter().all(|other| other.port.name != wire.port.name);
+                let name = if is_first { wire.port.name.clone() } else { format!("{}-{at}", wire.port.name) };
+                input = self.add_helper(&node, &name, &wire.port, shape);
             }
             if link.or(path).is_some() {
                 let port = Port::new(&wire.port.name, self.marked(stage, wire.port.schema.clone()));
@@ -126,7 +132,7 @@ impl Compiler<'_> {
     }
 
     /// The outlet through which a new reader gets a port's records.
-    fn connect(&mut self, Wire { node, port, .. }: &Wire) -> OutletId {
+    pub(super) fn connect(&mut self, Wire { node, port, .. }: &Wire) -> OutletId {
         let outlets = &mut self.nodes[*node].outlets;
         let shared = outlets.iter().position(|outlet| !port.split && outlet.port == port.name);
         let outlet = shared.unwrap_or_else(|| {
@@ -156,6 +162,9 @@ impl Compiler<'_> {
             let accepted = if is_asked { accepted } else { Some(&[super::ANY][..]) };
             let wires = self.resolve(stage, "feedback", &[(String::new(), from.clone())], accepted).unwrap_or_default();
             for (node, wire) in members.iter().flat_map(|node| wires.iter().map(move |wire| (*node, wire))) {
+                if !self.is_for(self.nodes[node].home.as_ref(), wire) {
+                    continue;
+                }
                 let closed = match (&feedback, self.helper_of(node, &format!("loop-{delayed}"))) {
                     (Feedback::Delayed(own), Some(helper)) => self.close_delayed(helper, own, wire),
                     _ => self.close_asked(node, wire),
@@ -168,10 +177,14 @@ impl Compiler<'_> {
 
     fn close_asked(&mut self, node: usize, wire: &Wire) -> Result<(), String> {
         let (from, helper) = (self.connect(wire), self.helper_of(node, &wire.port.name));
+        let from = self.cross(&self.nodes[node].clone(), from);
         helper.inspect(|helper| self.nodes[*helper].outlets[0].schema = wire.port.schema.clone());
         self.nodes[helper.unwrap_or(node)].inputs.push(Input { from, feedback: true });
-        let is_reader = self.nodes[from.node].inputs.iter().any(|input| input.from.node == node);
-        if is_reader { Ok(()) } else { Err(format!("`{}` does not read from this stage", self.nodes[from.node].name)) }
+        // Where it does not wait for this stage, it reads through a journal.
+        let journals = self.nodes[wire.node].inputs.iter().map(|input| &self.nodes[input.from.node]);
+        let readers = journals.filter(|own| own.helper && own.live).chain([&self.nodes[wire.node]]);
+        let is_reader = readers.flat_map(|own| &own.inputs).any(|input| writer(&self.nodes, input.from) == node);
+        if is_reader { Ok(()) } else { Err(format!("`{}` does not read from this stage", self.nodes[wire.node].name)) }
     }
 
     fn close_delayed(&mut self, helper: usize, own: &Loop, wire: &Wire) -> Result<(), String> {
@@ -200,7 +213,7 @@ impl Compiler<'_> {
     /// Tells each delay which nodes its loop has, and puts their stages into one process.
     pub(super) fn gather_loops(&mut self) {
         for delay in 0..self.nodes.len() {
-            let Node { kind, stage, process, .. } = self.nodes[delay].clone();
+            let Node { kind, stage, process, host, home, .. } = self.nodes[delay].clone();
             let Some(declared) = self.stages.iter().find(|own| kind == DELAY && own.name == stage) else { continue };
             let ring: Vec<_> =
                 self.origins(delay).into_iter().filter(|node| self.origins(*node).contains(&delay)).collect();
@@ -213,6 +226,9 @@ impl Compiler<'_> {
                     "nothing that this stage sends comes back here, so name that stage in `inputs`"
                 }
                 () if ring.iter().any(is_foreign) => "loops that share a stage must be fed back to the same one",
+                () if ring.iter().any(|node| (&self.nodes[*node].host, &self.nodes[*node].home) != (&host, &home)) => {
+                    "the stages of a loop must share a host, and all or none of them run per home"
+                }
                 () if chosen.len() > 1 => "the stages of a loop must share a process",
                 () => "",
             };
@@ -227,8 +243,11 @@ impl Compiler<'_> {
                 )
             };
             self.nodes[delay].settings["members"] = json!(ring.iter().map(entrances).collect::<Vec<_>>());
-            for node in self.nodes.iter_mut().filter(|node| stages.contains(&node.stage)) {
-                node.process = chosen.first().unwrap_or(&process).clone();
+            let place = Place { host: self.host(&host), home: self.host(&home) };
+            let process = chosen.first().map_or(process, |chosen| place.process(chosen));
+            let is_here = |node: &&mut Node| stages.contains(&node.stage) && (&node.host, &node.home) == (&host, &home);
+            for node in self.nodes.iter_mut().filter(is_here) {
+                node.process = process.clone();
             }
         }
     }

@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
-use super::{Draft, Member, Node, OutletId, Plan, secrets, short};
+use super::{Draft, Member, Node, OutletId, Plan, secrets, short, writer};
 use crate::stage::Running;
 use crate::{Error, Operator, Seed, wiring};
 
@@ -96,6 +96,8 @@ impl Registry {
         match (node.kind.as_str(), self.kinds.iter().rfind(|kind| kind.name == node.kind)) {
             (wiring::MERGE, _) => Ok(Operator::stage(wiring::Merge)),
             (wiring::DEADLINE, _) => Ok(Operator::service(opening.settings::<wiring::Deadline>()?)),
+            (wiring::SHARE, _) => Ok(Operator::stage(opening.settings::<wiring::Share>()?)),
+            (wiring::FILE, _) => Ok(Operator::stage(opening.settings::<wiring::File>()?)),
             (wiring::DELAY, _) => Ok(Operator(Running::Delay(opening.settings()?))),
             (_, Some(kind)) => (kind.open)(&opening),
             (unknown, None) => Err(Error::failed(format!("unknown kind `{unknown}`"))),
@@ -118,14 +120,15 @@ impl Opening<'_> {
     }
 
     pub fn seed(&self) -> Seed {
-        Seed(self.plan.seed).named(short(&self.node.name))
+        let lane = self.node.home.as_ref().map_or(String::new(), |home| format!("@{home}"));
+        Seed(self.plan.seed).named(short(self.node.name.strip_suffix(&lane).unwrap_or(&self.node.name)))
     }
 
     /// The inputs that come from ports of this name, each with the node behind it.
     pub fn inputs(&self, port: &str) -> impl Iterator<Item = (usize, &Node)> {
         let named =
             self.node.inputs.iter().enumerate().filter(move |(_, input)| self.plan.outlet(input.from).port == port);
-        named.map(|(at, input)| (at, &self.plan.nodes[input.from.node]))
+        named.map(|(at, input)| (at, &self.plan.nodes[writer(&self.plan.nodes, input.from)]))
     }
 
     /// The first input from a port of this name.
@@ -147,8 +150,13 @@ impl Opening<'_> {
     /// The outlets of a port, each with a node that reads it. A split port has one outlet per reader.
     pub fn readers(&self, port: &str) -> impl Iterator<Item = (usize, &Node)> {
         let outlets = (0..self.node.outlets.len()).filter(move |&outlet| self.node.outlets[outlet].port == port);
+        let beyond = |node: usize| {
+            let next = self.plan.readers(OutletId { node, outlet: 0 }).next();
+            next.filter(|_| self.plan.nodes[node].kind == wiring::SHARE).map_or(node, |(next, _)| next)
+        };
         outlets.flat_map(move |outlet| {
-            self.plan.readers(OutletId { node: self.id, outlet }).map(move |(node, _)| (outlet, &self.plan.nodes[node]))
+            let readers = self.plan.readers(OutletId { node: self.id, outlet });
+            readers.map(move |(node, _)| (outlet, &self.plan.nodes[beyond(node)]))
         })
     }
 }

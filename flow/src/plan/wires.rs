@@ -22,6 +22,10 @@ pub struct Wiring {
     pub(super) feedback: Vec<Feedback>,
     /// Stages that name the same process share it, and hand records over in memory.
     pub(super) process: Option<String>,
+    /// The host that runs it. By default the hub, or with `per_home` each home itself.
+    pub(super) host: Option<String>,
+    /// Runs a copy for each home, on that home's houses. A stage that reads from live homes does so by default.
+    pub(super) per_home: Option<bool>,
     /// Keeps all that the stage sends, for `run --replay`.
     pub(super) record: bool,
     /// A record that takes longer from the stage before is counted, and has its field `missed` set.
@@ -30,8 +34,8 @@ pub struct Wiring {
     pub(super) path_deadline: Option<Span>,
 }
 
-pub(super) const WIRING_KEYS: [&str; 7] =
-    ["kind", "inputs", "feedback", "process", "record", "deadline", "path_deadline"];
+pub(super) const WIRING_KEYS: [&str; 9] =
+    ["kind", "inputs", "feedback", "process", "host", "per_home", "record", "deadline", "path_deadline"];
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`inputs` must be a list of stages, such as [\"source\"]")]

@@ -24,14 +24,17 @@ pub(crate) fn random_name() -> Result<String, Error> {
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
+pub(super) fn write_private(path: &Path, content: &str) -> Result<(), Error> {
+    let _ = fs::remove_file(path);
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    file.and_then(|mut file| file.write_all(content.as_bytes())).map_err(|cause| Error::file(path, cause))
+}
+
 impl Keys {
     pub fn write(folder: &Path, tls: bool) -> Result<Self, Error> {
         let private = |name: &str, content: String| {
             let path = folder.join(name);
-            let _ = fs::remove_file(&path);
-            let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
-            file.and_then(|mut file| file.write_all(content.as_bytes())).map_err(|cause| Error::file(&path, cause))?;
-            Ok::<_, Error>(path)
+            write_private(&path, &content).map(|()| path)
         };
         let identity = || {
             let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).map_err(Error::failed)?;

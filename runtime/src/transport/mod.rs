@@ -2,6 +2,7 @@
 //! kernel's counters give that link's wire bytes.
 
 mod broker;
+pub mod certificates;
 mod keys;
 mod mqtt;
 mod sockets;

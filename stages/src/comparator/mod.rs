@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Draft, Kind, Member, Node, Opening, Port};
-use flow::{Effect, Error, Key, Operator, Output, Record, Stage, Time};
+use flow::{Effect, Error, Key, Operator, Output, Record, Schema, Stage, Time, Type, Value};
 use serde::{Deserialize, Serialize};
 
 use self::contest::{Contest, Entrant};
@@ -64,10 +64,16 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     draft.require((0.0..=5.0).contains(&settings.hysteresis), "hysteresis", "from 0 to 5");
     draft.require(settings.keep > 0, "keep", "at least 1");
     let (schema, stream): (_, Stream) = draft.only("briefs")?;
-    Some(vec![
-        Member::new(&settings, [Port::new("verdicts", schema.clone()), Port::new("advice", schema)])
-            .based_on(stream.basis()),
-    ])
+    let file = folder(draft.twin.map(|_| draft.stage), draft.home.map(|home| home.name.as_str())).join(ROUNDS);
+    let decisions = Port::new("decisions", Schema::new([("line", Type::Text)])).filed(file);
+    let ports = [Port::new("verdicts", schema.clone()), Port::new("advice", schema), decisions];
+    Some(vec![Member::new(&settings, ports).based_on(stream.basis())])
+}
+
+/// Where in the run's folder a comparator's rounds and models go. It gives its `stage` unless that is the first.
+pub fn folder(stage: Option<&str>, home: Option<&str>) -> PathBuf {
+    let inside = |outer: &str, name: Option<&str>| name.map(|name| Path::new(outer).join(name));
+    inside("homes", home).into_iter().chain(inside("stages", stage)).collect()
 }
 
 /// What a trainer's model is called: its kind, unless another of the `trainers` has the same.
@@ -78,7 +84,7 @@ pub fn model_name<'a, 'b>(trainer: &'a Node, trainers: impl IntoIterator<Item = 
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
     let all = || opening.inputs("answers").map(|(_, node)| node);
-    let is_first = opening.plan.of_kind(KIND.name).next() == Some(opening.id);
+    let is_first = opening.plan.first_of_kind(KIND.name).any(|node| node == opening.id);
     let trainer = |(input, node): (usize, &Node)| (node.name.clone(), (input, model_name(node, all()).into()));
     let (trainers, briefs) = (opening.inputs("answers").map(trainer).collect(), opening.input("briefs")?);
     Ok(Operator::stage(Comparator {
@@ -86,7 +92,8 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
         stream: opening.about("briefs")?,
         briefs,
         trainers,
-        folder: if is_first { PathBuf::new() } else { Path::new("stages").join(&opening.node.stage) },
+        folder: folder((!is_first).then_some(&opening.node.stage), opening.node.home.as_deref()),
+        decisions: opening.readers("decisions").next().map(|(outlet, _)| outlet),
     }))
 }
 
@@ -94,8 +101,9 @@ struct Comparator {
     settings: Settings,
     stream: Stream,
     briefs: usize,
-    /// Where its rounds and models go. Only the first comparator has the top of the run's folder.
     folder: PathBuf,
+    /// The outlet that takes its rounds to the hub, if it runs elsewhere.
+    decisions: Option<usize>,
     /// Each trainer's input, and its model's name.
     trainers: BTreeMap<String, (usize, String)>,
 }
@@ -243,10 +251,11 @@ impl Comparator {
                 file,
                 ..decision
             };
-            out.effect(Effect::Append(
-                self.folder.join(ROUNDS),
-                format!("{}\n", serde_json::to_string(&decision)?).into(),
-            ));
+            let line = format!("{}\n", serde_json::to_string(&decision)?);
+            match self.decisions {
+                Some(outlet) => out.send(outlet, Record::new(key.clone(), time, vec![Value::Text(line.into())])),
+                None => out.effect(Effect::Append(self.folder.join(ROUNDS), line.into())),
+            }
         }
 
         if brief.marked {
