@@ -11,12 +11,12 @@ use crate::support::{
     Desk, Row, Started, free_port, get, mosquitto, mqtt_connect, mqtt_publish as publish, signal, wait_until,
 };
 
-fn now() -> i64 {
+pub fn now() -> i64 {
     UNIX_EPOCH.elapsed().unwrap().as_secs() as i64
 }
 
 /// What the sensors say at a second. It follows no period, so a reading in the wrong place shows.
-fn is_present(second: i64) -> bool {
+pub fn is_present(second: i64) -> bool {
     flow::Seed(0).numbered((second / 2) as u64).0.is_multiple_of(2) == (second % 2 == 0)
 }
 

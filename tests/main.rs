@@ -13,6 +13,7 @@ mod files;
 mod gateway;
 mod history;
 mod home;
+mod hosts;
 mod kinds;
 mod live;
 mod records;

@@ -45,6 +45,10 @@ impl From<flow::Error> for Failure {
 
 impl From<runtime::Error> for Failure {
     fn from(error: runtime::Error) -> Self {
-        if matches!(error, runtime::Error::Refused(_)) { Self::call(error) } else { Self::run(error) }
+        if matches!(error, runtime::Error::Refused(_) | runtime::Error::Unwelcome { .. }) {
+            Self::call(error)
+        } else {
+            Self::run(error)
+        }
     }
 }

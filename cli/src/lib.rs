@@ -9,6 +9,7 @@ mod failure;
 mod forget;
 mod graph;
 mod init;
+mod node;
 mod pipeline;
 mod predict;
 mod report;
@@ -45,6 +46,8 @@ enum Command {
     Stages(stages::Arguments),
     /// Run a pipeline, or continue a run that stopped
     Run(run::Arguments),
+    /// Run one host's share of a pipeline
+    Node(node::Arguments),
     /// Run a pipeline over both transports in turns, and compare them
     Compare(compare::Arguments),
     /// Sum up a run, and write out its predictions so far
@@ -117,7 +120,8 @@ pub fn main(registry: &Registry) -> ExitCode {
         Command::Graph(arguments) => graph::main(&arguments, registry),
         Command::Stages(arguments) => stages::main(&arguments, registry),
         Command::Forget(pipeline) => forget::main(&pipeline, registry),
-        Command::Run(arguments) => run::main(arguments, registry),
+        Command::Run(arguments) => run::main(&arguments, registry),
+        Command::Node(arguments) => node::main(arguments, registry),
         Command::Report(arguments) => report::main(&arguments),
         Command::Compare(arguments) => compare::main(arguments, registry),
         Command::Top(arguments) => top::main(&arguments),

@@ -1,12 +1,13 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use flow::plan::Registry;
+use flow::plan::{Plan, Registry};
 use report::{Progress, Server, Summary, Tracker};
-use runtime::RunFolder;
 use runtime::supervisor::{Ending, supervise};
 use runtime::transport::Protocol;
+use runtime::{Error, RunFolder};
 
+use crate::node::Seat;
 use crate::pipeline::Pipeline;
 use crate::transport::LinkOptions;
 use crate::{Failure, tell};
@@ -17,17 +18,17 @@ const QUICKLY_READ: u64 = 4 << 20;
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    pipeline: Pipeline,
+    pub pipeline: Pipeline,
     /// What links the processes [default: zenoh, or mqtt with --broker]
     #[arg(long)]
     transport: Option<Choice>,
     /// The run's folder: a new one, or one in which the same pipeline stopped early [default: runs/DATE-TIME, or
-    /// runs/NAME beside a live NAME.toml]
+    /// runs/NAME beside a live NAME.toml, or runs/NAME-HOST for one host]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Serve the live report, /metrics and /health on this port of loopback, or at this address
     #[arg(long, value_name = "[IP:]PORT", num_args = ..=1, default_missing_value = "9464", value_parser = address)]
-    listen: Option<SocketAddr>,
+    pub listen: Option<SocketAddr>,
     #[command(flatten)]
     links: LinkOptions,
 }
@@ -52,6 +53,18 @@ impl Arguments {
             _ => Ok(Protocol::Mqtt),
         }
     }
+
+    /// A live pipeline or a host has one history, which each start goes on with, from whichever folder it is made.
+    fn lasting_folder(&self, plan: &Plan) -> Option<PathBuf> {
+        let (file, host) = (&self.pipeline.pipeline, plan.here.as_ref().map(|host| format!("-{host}")));
+        let mut name = file.file_stem().filter(|_| plan.is_live() || host.is_some())?.to_owned();
+        name.push(host.unwrap_or_default());
+        Some(file.with_file_name("runs").join(name))
+    }
+
+    pub fn folder(&self, plan: &Plan) -> Option<PathBuf> {
+        self.out.clone().or_else(|| self.lasting_folder(plan))
+    }
 }
 
 /// Makes a folder that no other run has, even one that started in the same second.
@@ -62,25 +75,28 @@ pub fn new_folder() -> Result<PathBuf, Failure> {
         match std::fs::create_dir_all(runs).and_then(|()| std::fs::create_dir(&path)) {
             Ok(()) => break,
             Err(_) if path.exists() => path = runs.join(format!("{now}-{attempt}")),
-            Err(cause) => return Err(runtime::Error::file(&path, cause).into()),
+            Err(cause) => return Err(Error::file(&path, cause).into()),
         }
     }
     Ok(path)
 }
 
-pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
-    let (protocol, plan) = (arguments.protocol()?, arguments.pipeline.plan_to_run(registry)?);
-    let (transport, server) = (arguments.links.transport(protocol)?, arguments.listen.map(Server::bind).transpose()?);
+pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
+    run(arguments, arguments.pipeline.plan_to_run(registry)?, None, registry)
+}
+
+/// Runs all of a plan, or the share of the host that has the `seat`.
+pub fn run(arguments: &Arguments, plan: Plan, seat: Option<&Seat>, registry: &Registry) -> Result<(), Failure> {
+    let protocol = arguments.protocol()?;
+    let (transport, server) =
+        (arguments.links.transport(protocol, seat)?, arguments.listen.map(Server::bind).transpose()?);
     if (protocol == Protocol::Zenoh && transport.qos > 0) || (protocol == Protocol::Mqtt && transport.router) {
         return Err(Failure::call("--qos goes with --transport mqtt, and --router with --transport zenoh"));
     }
     if plan.is_live() && arguments.links.speed.is_some() {
         return Err(Failure::call("this pipeline is live, so it has no --speed"));
     }
-    // A live pipeline has one history, which each start goes on with, from whichever folder it is made.
-    let file = &arguments.pipeline.pipeline;
-    let lasting = || plan.is_live().then_some(file.with_file_name("runs").join(file.file_stem()?));
-    let out = arguments.out.or_else(lasting).map_or_else(new_folder, Ok)?;
+    let out = arguments.folder(&plan).map_or_else(new_folder, Ok)?;
     let run = RunFolder::claim(&out, plan, registry, tell)?;
     let (verb, processes) = (if run.has_begun() { "Continuing" } else { "Running" }, run.plan.processes().len());
     let noun = if processes == 1 { "process" } else { "processes" };
@@ -89,9 +105,13 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
         tell(format_args!("Serving http://{}", server.1));
         server.serve(&out)?;
     }
-    let tracker = Tracker::start(&out, &run.plan.mlflow, tell)?;
+    let tracker = run.plan.sees_all().then(|| Tracker::start(&out, &run.plan.mlflow, tell)).transpose()?.flatten();
     let (folder, out) = (&out, out.display());
-    let ending = supervise(&run, &transport, arguments.links.speed, &mut Progress::new(&run.plan))?;
+    let ending = supervise(&run, &transport, arguments.links.speed, &mut Progress::new(&run.plan));
+    if matches!(ending, Err(Error::Unwelcome { was_member: false, .. })) && !run.plan.is_live() {
+        return Ok(run.abandon().and(ending.map(drop))?);
+    }
+    let ending = ending?;
     if ending == Ending::Interrupted {
         if run
             .plan
@@ -112,7 +132,12 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
     let turn = run.turn_to_publish()?;
     let summary = Summary::of(&run, true)?;
     let prints = run.plan.of_kind(datasets::STDOUT.name).next().is_some();
+    let hub = run.plan.hub().filter(|_| !run.plan.sees_all() && !summary.predicts).map(|hub| hub.name.clone());
     run.finish()?;
     drop(turn);
+    if let Some(hub) = hub {
+        tell(format_args!("The run is complete, and `{hub}` has its results."));
+        return Ok(());
+    }
     crate::report::show(&summary, folder, tracker, prints)
 }

@@ -8,6 +8,7 @@ use flow::Span;
 use runtime::transport::{Protocol, Transport};
 
 use crate::Failure;
+use crate::node::Seat;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]
@@ -62,31 +63,46 @@ pub fn positive(text: &str) -> Result<f64, &'static str> {
 }
 
 impl BrokerOptions {
-    /// The transport with its usual settings, once its broker has answered.
-    pub fn transport(&self, protocol: Protocol) -> Result<Transport, Failure> {
+    fn broker(&self) -> Result<Option<Broker>, Failure> {
         // Parsed here, since clap would repeat a password that was typed into it.
         let address = self.broker.as_deref().map(str::parse).transpose().map_err(Failure::call)?;
-        let broker = address.map(|address| Broker {
+        Ok(address.map(|address| Broker {
             address,
             user: self.broker_user.clone(),
             password: None,
             password_file: self.broker_password_file.clone(),
             authority: self.broker_ca.clone(),
             identity: self.broker_cert.clone().zip(self.broker_key.clone()),
-        });
-        let transport =
-            Transport { protocol, broker, qos: 0, router: false, tls: false, batching: true, delay: Duration::ZERO };
+        }))
+    }
+
+    /// The transport with its usual settings, once its broker has answered.
+    pub fn transport(&self, protocol: Protocol) -> Result<Transport, Failure> {
+        let transport = usual(protocol, self.broker()?);
         transport.check()?;
         Ok(transport)
     }
 }
 
+fn usual(protocol: Protocol, broker: Option<Broker>) -> Transport {
+    let (delay, remote) = (Duration::ZERO, None);
+    Transport { protocol, broker, qos: 0, router: false, tls: false, batching: true, delay, remote }
+}
+
 impl LinkOptions {
-    pub fn transport(&self, protocol: Protocol) -> Result<Transport, Failure> {
+    /// With a `seat`, it is for that host's share. A broker then serves only between hosts, and may be started later.
+    pub fn transport(&self, protocol: Protocol, seat: Option<&Seat>) -> Result<Transport, Failure> {
         if self.delay > Span::seconds(1) {
             return Err(Failure::call("--delay must be at most 1s"));
         }
-        let (usual, delay) = (self.broker.transport(protocol)?, Duration::from_micros(self.delay.0 as u64));
+        let usual = match seat {
+            Some(seat) => {
+                let broker = self.broker.broker()?.filter(|_| protocol == Protocol::Mqtt);
+                Transport { remote: Some(seat.remote(broker)?), ..usual(protocol, None) }
+            }
+            None => self.broker.transport(protocol)?,
+        };
+        let delay = Duration::from_micros(self.delay.0 as u64);
         if self.tls && usual.broker.as_ref().is_some_and(|broker| !broker.address.tls) {
             return Err(Failure::call("with --tls, the broker's address must start with mqtts://"));
         }

@@ -30,8 +30,7 @@ pub fn is_fetched(set: &Dataset, folder: &Path) -> bool {
 }
 
 fn download(address: &str, progress: &mut dyn FnMut(u64, Option<u64>)) -> Fallible<File> {
-    #[allow(deprecated, reason = "a second provider would leave the other clients without a default")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::cryptography().install_default();
     let config = Agent::config_builder()
         .timeout_connect(Some(Duration::from_secs(15)))
         .timeout_global(Some(Duration::from_secs(600)))

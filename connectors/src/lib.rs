@@ -50,3 +50,9 @@ pub const BRIDGES: &[Kind] = &[
 /// The kinds that need a cargo feature, each with its name.
 pub const OPTIONAL: [(&str, &str); 4] =
     [("kafka_source", "kafka"), ("kafka_sink", "kafka"), ("ros2_source", "ros2"), ("ros2_sink", "ros2")];
+
+/// The algorithms behind all TLS.
+#[allow(deprecated, reason = "Zenoh uses it, and a second provider would leave the other clients without a default")]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}

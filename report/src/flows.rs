@@ -56,7 +56,9 @@ impl Flows {
             if !node.helper {
                 (*taken, *sent) =
                     (*taken + standing.taken.iter().sum::<u64>(), *sent + standing.sent.iter().sum::<u64>());
-                digest.clone_from(&standing.digest);
+                // A digest is a sum over records, and so also over the copies of a stage.
+                let parts = [&*digest, &standing.digest].map(|own| u128::from_str_radix(own.as_ref()?, 16).ok());
+                *digest = parts.into_iter().flatten().reduce(u128::wrapping_add).map(|sum| format!("{sum:032x}"));
             }
         }
         Self(flows)

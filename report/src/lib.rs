@@ -5,6 +5,7 @@ mod calendar;
 mod chart;
 mod compare;
 mod flows;
+mod hosts;
 mod html;
 mod plot;
 mod predictions;

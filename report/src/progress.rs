@@ -46,7 +46,7 @@ impl<'a> Progress<'a> {
         Self {
             plan,
             reading: bar("reading"),
-            predicting: if plan.of_kind("evaluator").next().is_some() {
+            predicting: if plan.sees_all() && plan.of_kind("evaluator").next().is_some() {
                 bar("predicting")
             } else {
                 ProgressBar::hidden()
@@ -71,42 +71,51 @@ impl<'a> Progress<'a> {
 impl Watcher for Progress<'_> {
     fn progress(&mut self, measures: &Measures) {
         let plan = self.plan;
-        let only =
-            |kind| plan.of_kind(kind).find(|node| !plan.nodes[*node].helper).map(|node| &measures.standings[node]);
-        if let Some((moments, evaluator)) =
-            self.moments.as_mut().and_then(|moments| Some((moments, only("evaluator")?)))
-        {
-            let moment =
-                Moment { seconds: measures.seconds, rows: evaluator.sent[2], mcc: evaluator.figures["mcc"].as_f64() };
+        let all = |kind| plan.first_of_kind(kind).map(|node| &measures.standings[node]);
+        let predicts = plan.sees_all() && all("evaluator").next().is_some();
+        let predicted = || all("evaluator").map(|evaluator| evaluator.sent[2]).sum::<u64>();
+        // That of an evaluator with several copies is their mean.
+        let score = |key: &str| {
+            let scores: Vec<_> = all("evaluator").filter_map(|evaluator| evaluator.figures[key].as_f64()).collect();
+            (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
+        };
+        if let Some(moments) = self.moments.as_mut().filter(|_| predicts) {
+            let moment = Moment { seconds: measures.seconds, rows: predicted(), mcc: score("mcc") };
             moments.extend(moments.last().is_none_or(|last| last.rows != moment.rows).then_some(moment));
         }
         if self.shown.elapsed() < if self.screen.is_hidden() { LINE.max(self.reading.elapsed() / 10) } else { REDRAW } {
             return;
         }
         self.shown = Instant::now();
-        let sources = || measures.standings.iter().filter(|standing| standing.taken.is_empty());
-        let read =
-            sources().filter_map(|source| source.read).fold(0.0, |sum, own| sum + own) / sources().count() as f64;
-        let rows: u64 = match only("evaluator") {
-            Some(_) => gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum(),
-            None => sources().flat_map(|source| &source.sent).sum(),
+        let is_seen = |node| plan.sees_all() || plan.is_here(node);
+        let sources =
+            || measures.standings.iter().filter(|standing| standing.taken.is_empty() && is_seen(standing.node));
+        let read = sources().filter_map(|source| source.read).fold(0.0, |sum, own| sum + own)
+            / sources().count().max(1) as f64;
+        let rows: u64 = match predicts {
+            true => gateway_counts(self.plan, measures).values().map(|counts| counts.rows).sum(),
+            false if sources().count() == 0 => measures.standings.iter().flat_map(|own| &own.taken).sum(),
+            false => sources().flat_map(|source| &source.sent).sum(),
         };
-        let predicted = only("evaluator").map_or(rows, |evaluator| evaluator.sent[2]);
+        let predicted = if predicts { predicted() } else { rows };
         let done = read * (predicted as f64 / rows.max(1) as f64).min(1.0);
-        let rounds = only("comparator").and_then(|comparator| comparator.figures["rounds"].as_u64()).unwrap_or(0);
-        let score =
-            |key: &str| Some(format!(", {} {:.3}", key.to_uppercase(), only("evaluator")?.figures[key].as_f64()?));
+        let rounds: u64 = all("comparator").filter_map(|comparator| comparator.figures["rounds"].as_u64()).sum();
+        let score = |key: &str| Some(format!(", {} {:.3}", key.to_uppercase(), score(key)?));
         let score = score("mcc").or(score("rmse")).unwrap_or_default();
-        let message = match only("evaluator") {
-            Some(_) => format!("{} rows, {rounds} rounds{score}", grouped(predicted)),
-            None => format!("{} records", grouped(rows)),
+        let message = match predicts {
+            true => format!("{} rows, {rounds} rounds{score}", grouped(predicted)),
+            false => format!("{} records", grouped(rows)),
         };
 
         self.reading.set_position((read * LENGTH) as u64);
         self.reading.set_message(format!("{} rows", grouped(rows)));
         self.predicting.set_position((done * LENGTH) as u64);
         if self.screen.is_hidden() {
-            let share = if self.plan.is_live() { "live".into() } else { format!("{:3.0}%", 100.0 * done) };
+            let share = match () {
+                () if plan.is_live() => "live".into(),
+                () if sources().count() == 0 => "going".into(),
+                () => format!("{:3.0}%", 100.0 * done),
+            };
             self.event(&format!("{share} after {:.0} s: {message}", measures.seconds));
         }
         self.predicting.set_message(message);

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
 
 use flow::Time;
 use runtime::{Error, RunFolder};
 use serde::{Deserialize, Serialize};
 use stages::Occasion;
-use stages::comparator::{Decision, ROUNDS};
+use stages::comparator::{Decision, ROUNDS, folder};
 
 /// One model across all contests.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -45,22 +46,31 @@ pub struct Rounds {
     pub latest: BTreeMap<Option<String>, Latest>,
 }
 
-/// How far the decisions have been read.
+/// How far the decisions have been read, in each of their files.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cursor {
+pub struct Cursor(BTreeMap<PathBuf, Place>);
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Place {
     file: String,
     offset: u64,
 }
 
-/// Hands over the decisions after the `cursor`, and moves it on.
+/// Hands over the decisions after the `cursor`, of each copy of the first comparator, and moves it on.
 pub fn decisions(run: &RunFolder, cursor: &mut Cursor, mut take: impl FnMut(Decision)) -> Result<(), Error> {
-    let (parts, mut line) = (run.parts(ROUNDS.as_ref())?, Vec::new());
+    let file = |node: usize| folder(None, run.plan.nodes[node].home.as_deref()).join(ROUNDS);
+    let mut files = run.plan.first_of_kind("comparator").map(file);
+    files.try_for_each(|file| read(run, &file, cursor.0.entry(file.clone()).or_default(), &mut take))
+}
+
+fn read(run: &RunFolder, file: &Path, cursor: &mut Place, mut take: impl FnMut(Decision)) -> Result<(), Error> {
+    let (parts, mut line) = (run.parts(file)?, Vec::new());
     for path in
         &parts[parts.iter().position(|part| part.ends_with(&cursor.file)).filter(|_| cursor.offset > 0).unwrap_or(0)..]
     {
         let (unreadable, name) =
             (|cause| Error::file(path, cause), path.file_name().unwrap_or_default().display().to_string());
-        *cursor = Cursor { offset: if name == cursor.file { cursor.offset } else { 0 }, file: name };
+        *cursor = Place { offset: if name == cursor.file { cursor.offset } else { 0 }, file: name };
         let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
         file.seek(SeekFrom::Start(cursor.offset)).map_err(unreadable)?;
         // A last line without its end is still being written.

@@ -60,9 +60,13 @@ fn metrics(plan: &Plan, measures: &Measures) -> String {
             .map(|(house, counts)| (label("house", house), counts.rows as f64))
             .collect(),
     );
+    let hosts = measures.hosts.iter().map(|(name, own)| (label("host", name), f64::from(!own.is_away)));
+    family("host_up", "Whether another host is being heard.", hosts.collect());
     let figure = |kind, key: &str| {
         plan.of_kind(kind)
-            .filter_map(|id| Some((String::new(), measures.standings[id].figures[key].as_f64()?)))
+            .filter_map(|id| {
+                Some((label("stage", &plan.nodes[id].name), measures.standings[id].figures[key].as_f64()?))
+            })
             .collect()
     };
     family("rounds_total", "Rounds of training.", figure("comparator", "rounds"));
@@ -86,11 +90,13 @@ fn answer(run: &RunFolder, path: &str) -> Result<(u16, &'static str, String), Er
     Ok(match path {
         "/" => (200, "text/html; charset=utf-8", Summary::page(run)?),
         "/metrics" => (200, TEXT, metrics(&run.plan, &run.measures()?)),
+        "/health" if run.has_finished() => (200, TEXT, "finished\n".into()),
         "/health" => {
             let measures = run.status().unwrap_or_default();
             let processes = &measures.processes;
             let is_down = |name: &&str| processes.get(*name).is_none_or(|process| process.memory_bytes == 0);
-            match run.plan.processes().into_iter().chain(processes.keys().map(String::as_str)).find(is_down) {
+            let own = processes.iter().filter(|(_, process)| process.host.is_none()).map(|(name, _)| name.as_str());
+            match run.plan.processes().into_iter().chain(own).find(is_down) {
                 Some(name) => (503, TEXT, format!("{name} is down\n")),
                 None => match measures.disconnected(&run.plan) {
                     Some(stage) => (503, TEXT, format!("{stage} is not connected\n")),

@@ -15,6 +15,7 @@ use stages::gateway::Counts;
 use stages::{Stream, Target, prediction_columns};
 
 use crate::flows::Flows;
+use crate::hosts::{self, HostSummary};
 use crate::html::{self, Details};
 use crate::predictions::{Scorer, Tallies};
 use crate::rounds::{Entrant, Latest, Rounds};
@@ -56,6 +57,9 @@ pub struct Summary {
     /// From a row's leaving its gateway to its prediction's being logged.
     pub latency_us: Percentiles,
     pub processes: BTreeMap<String, ProcessMeasures>,
+    /// Empty unless each ran its own share.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostSummary>,
 }
 
 #[derive(Debug, Serialize)]
@@ -190,19 +194,19 @@ impl Summary {
         credits.dedup();
         let horizon = streams.iter().map(|stream| stream.horizon).max().filter(|horizon| *horizon > Span::ZERO);
 
-        let kept = plan.outlets().find(|outlet| plan.outlet(*outlet).kept);
-        let target = kept.and_then(|kept| Target::deserialize(&plan.outlet(kept).schema.about["target"]).ok());
+        let kept: Vec<_> = plan.outlets().filter(|own| plan.outlet(*own).kept && plan.is_here(own.node)).collect();
+        let target = kept.first().and_then(|kept| Target::deserialize(&plan.outlet(*kept).schema.about["target"]).ok());
         let (target, step) = (target.unwrap_or_default(), streams.first().map_or(Span::ZERO, |stream| stream.step));
         let mut scorer = Scorer { step, target: target.clone(), ..Scorer::default() };
-        if let Some(outlet) = kept {
-            let create = || TableWriter::create(&run.files.path(TABLE), &prediction_columns(&target), &credits);
-            scorer.writer = publish.then(create).transpose()?;
+        let create = || TableWriter::create(&run.files.path(TABLE), &prediction_columns(&target), &credits);
+        scorer.writer = (publish && !kept.is_empty()).then(create).transpose()?;
+        for &outlet in &kept {
             let found = scorer.read(run, outlet)?;
             expect(&measures, run.stored(outlet).0, found, measures.standings[outlet.node].sent[outlet.outlet])?;
         }
-        for held in
-            plan.of_kind("comparator").take(1).filter_map(|node| measures.standings[node].figures["rounds"].as_u64())
-        {
+        if plan.sees_all() {
+            let held = |node: usize| measures.standings[node].figures["rounds"].as_u64();
+            let held = plan.first_of_kind("comparator").filter_map(held).sum();
             expect(&measures, run.files.path(ROUNDS), rounds.rounds.into(), held)?;
         }
         let digest = scorer.finish()?;
@@ -231,20 +235,28 @@ impl Summary {
         }
         let result = judge(&all, &rounds.latest.values().collect::<Vec<_>>(), horizon);
 
-        let answers =
-            || plan.of_kind("comparator").take(1).flat_map(|node| &plan.nodes[node].inputs).map(|input| input.from);
-        let trainers =
-            || answers().filter(|from| plan.outlet(*from).port == "answers").map(|from| &plan.nodes[from.node]);
-        for trainer in trainers() {
-            let process = measures.processes.get(&trainer.process).filter(|_| plan.group(&trainer.process).len() == 1);
-            rounds.models.entry(model_name(trainer, trainers()).into()).or_default().seconds =
-                process.map(|process| process.cpu_seconds);
+        for comparator in plan.first_of_kind("comparator") {
+            let answers = || plan.nodes[comparator].inputs.iter().map(|input| input.from);
+            let trainers =
+                || answers().filter(|from| plan.outlet(*from).port == "answers").map(|from| plan.writer(from));
+            for trainer in trainers() {
+                let is_alone = |_: &&ProcessMeasures| {
+                    plan.group(&trainer.process).iter().filter(|own| !plan.nodes[**own].helper).count() == 1
+                };
+                let seconds = &mut rounds.models.entry(model_name(trainer, trainers()).into()).or_default().seconds;
+                if let Some(process) = measures.processes.get(&trainer.process).filter(is_alone) {
+                    *seconds.get_or_insert(0.0) += process.cpu_seconds;
+                }
+            }
         }
         let (outstanding, links) = (
             (0..plan.nodes.len()).map(|node| measures.outstanding(plan, node)).sum(),
-            plan.links().into_iter().zip(&measures.links),
+            plan.links()
+                .into_iter()
+                .zip(&measures.links)
+                .filter(|(link, _)| plan.sees_all() || plan.is_here(link.from.node)),
         );
-        let (stages, predicts) = (Flows::of(plan, &measures), plan.outlets().any(|outlet| plan.outlet(outlet).kept));
+        let (stages, predicts) = (Flows::of(plan, &measures), !kept.is_empty());
         let digest = if predicts { digest } else { stages.digest() };
         let unused = plan
             .of_kind(datasets::GATEWAY.name)
@@ -280,6 +292,7 @@ impl Summary {
             models: std::mem::take(&mut rounds.models),
             houses,
             processes: measures.processes.clone(),
+            hosts: hosts::summarise(plan, &measures),
         };
         let reject = |line: String| {
             let reject: Reject = serde_json::from_str(&line).ok()?;

@@ -130,7 +130,7 @@ impl Summary {
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let last = if self.predicts { self.house_table(table) } else { self.stages.table(table) };
-        let tables = [self.model_table(table), self.link_table(table), last];
+        let tables = [self.model_table(table), self.link_table(table), crate::hosts::table(&self.hosts, table), last];
         tables.iter().filter(|table| table.lines().count() > 1).try_for_each(|table| writeln!(f, "{table}"))?;
         if self.predicts {
             self.write_scores(f)?;

@@ -7,11 +7,14 @@ use runtime::Measures;
 use crate::{grouped, table};
 
 pub fn top(plan: &Plan, before: &Measures, now: &Measures) -> String {
-    let evaluator =
-        plan.of_kind("evaluator").find(|node| !plan.nodes[*node].helper).map(|node| &now.standings[node].figures);
+    let evaluators: Vec<_> = plan.first_of_kind("evaluator").collect();
     let serving = |house: &str| {
-        let serving = &evaluator?["serving"];
-        let model = serving.get(house).or(serving.get(""))?;
+        let is_for = |node: &&usize| {
+            plan.nodes[**node].home.as_ref().and_then(|home| plan.host(home)).is_none_or(|home| home.has(house))
+        };
+        let all = || evaluators.iter().filter(is_for).map(|node| &now.standings[*node].figures["serving"]);
+        let model =
+            all().find_map(|serving| serving.get(house)).or_else(|| all().find_map(|serving| serving.get("")))?;
         Some(format!("{} of round {}", model[0].as_str()?, model[1]))
     };
     let row = |id: usize| {
@@ -23,13 +26,14 @@ pub fn top(plan: &Plan, before: &Measures, now: &Measures) -> String {
         let counts = [taken(now), rate.round() as u64, now.outstanding(plan, id)].map(grouped);
         [node.name.clone()].into_iter().chain(counts).chain([memory, process.restarts.to_string()]).collect()
     };
-    let stages = (0..plan.nodes.len()).filter(|id| !plan.nodes[*id].helper);
+    let stages = (0..plan.nodes.len()).filter(|id| !plan.nodes[*id].helper && (plan.sees_all() || plan.is_here(*id)));
+    let hosts = crate::hosts::table(&crate::hosts::summarise(plan, now), |headings, rows| table(headings, rows) + "\n");
     let houses = crate::summary::gateway_counts(plan, now).into_iter();
     let houses = houses.map(|(house, counts)| {
         vec![house.clone(), grouped(counts.rows), serving(&house).unwrap_or("no model yet".into())]
     });
     format!(
-        "{:.0} s over {}{}\n\n{}\n{}",
+        "{:.0} s over {}{}\n\n{hosts}{}\n{}",
         now.seconds,
         now.transport,
         now.disconnected(plan).map_or(String::new(), |stage| format!("; {stage} is not connected")),

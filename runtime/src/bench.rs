@@ -183,16 +183,16 @@ fn wait_until(moment: Instant) {
 impl Bench {
     /// `folder` must be empty, and is used for keys and logs.
     pub fn start(layer: Layer, transport: &Transport, folder: &Path) -> Result<Self, Error> {
-        let reservation = transport.reserve(2, folder)?;
+        let reservation = transport.reserve(&[true; 2], folder)?;
         let mut network = reservation.network.clone();
         network.bare = layer == Layer::Bare;
         if network.bare && transport.broker.is_none() {
             // This makes a topic of seven letters, which is what the published overhead of 13 bytes implies.
             network.prefix = "iot".into();
         }
-        let topic_length = network.prefix.len() + 1 + End { link: 0, consumes: true }.topics().1.len();
+        let topic_length = End { link: 0, consumes: true }.topics(&format!("{}/0", network.prefix)).1.len();
         let setup = || Setup { layer, network: network.clone(), folder: folder.into() };
-        let hub = transport.has_hub().then(|| Order::Hub(network.clone()));
+        let hub = transport.has_hub().then(|| Order::Hub(network.clone(), Vec::new()));
         let start = |order| spawn("(bench)").and_then(|mut child| give(&mut child, &order).map(|()| child));
         let mut children: Vec<_> =
             hub.into_iter().chain([Order::Echo(setup())]).map(start).collect::<Result<_, _>>()?;

@@ -7,20 +7,21 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use flow::dataflow::Standing;
 use flow::link::{GREETING_INTERVAL, PROBE_INTERVAL, Traffic};
-use flow::plan::{Local, Plan, Registry};
+use flow::plan::{Host, Local, Plan, Registry};
 use flow::{Span, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::lock;
+use crate::hosts::{self, Meeting};
 use crate::latency::{Sighting, sightings};
 use crate::links::Links;
-use crate::transport::{End, Meter, Network};
+use crate::transport::{Meter, Network};
 use crate::worker::{Room, Worker};
 use crate::{Delivery, Error, RunFolder, deliveries, memory, streams};
 
@@ -62,6 +63,11 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
+    /// The event time that it has come to.
+    pub fn reached(&self) -> Time {
+        self.origin + Span((self.since.elapsed().unwrap_or_default().as_micros() as f64 * self.speed) as i64)
+    }
+
     /// When by the clock a record of this time is due.
     fn due(&self, time: Time) -> Time {
         let since = self.since.duration_since(std::time::UNIX_EPOCH).unwrap_or_default();
@@ -79,8 +85,10 @@ pub(crate) enum Order {
         paced: bool,
         duty: Duty,
     },
-    /// Be the run's broker or router.
-    Hub(Network),
+    /// Be the run's broker or router, also for these hosts.
+    Hub(Network, Vec<Host>),
+    /// Open the links to a host that has been admitted to the hub's run.
+    Meet(Meeting),
     Echo(crate::bench::Setup),
     Pace(Pace),
     /// From now on, report each record that reaches a sink.
@@ -147,7 +155,7 @@ fn report(report: &Report) {
     }
 }
 
-fn fail(message: String, lasting: bool) -> ! {
+pub(crate) fn fail(message: String, lasting: bool) -> ! {
     report(&Report::Failed { message, lasting });
     process::exit(1)
 }
@@ -168,14 +176,14 @@ pub fn main(registry: &Registry) -> ! {
         Some(Order::Work { folder, process, local, network, paced, duty }) => {
             work(registry, &folder, &process, local, &network, paced, duty)
         }
-        Some(Order::Hub(network)) => {
+        Some(Order::Hub(network, guests)) => {
             let meter = Meter::default();
             let accountant = Accountant::start(None, meter.clone());
             thread::spawn(move || {
                 orders().for_each(|_| account(Some(&accountant)));
                 process::exit(0)
             });
-            network.serve(&meter)
+            network.serve(&meter, guests)
         }
         Some(Order::Echo(setup)) => setup.echo().map(|()| orders().for_each(drop)),
         _ => Err(Error::failed("this command is only for the processes that `run` starts")),
@@ -238,7 +246,7 @@ struct Control {
 }
 
 impl Control {
-    fn obey(&self) -> ! {
+    fn obey(&self, meetings: &mpsc::Sender<Meeting>) -> ! {
         for order in orders() {
             match order {
                 Order::Pace(pace) => {
@@ -246,6 +254,7 @@ impl Control {
                     self.links.get().inspect(|links| links.wake());
                 }
                 Order::Deliveries => deliveries::begin(),
+                Order::Meet(meeting) => drop(meetings.send(meeting)),
                 _ => account(self.accountant.get()),
             }
         }
@@ -257,10 +266,7 @@ impl Control {
 
     /// The event time that a paced replay has reached.
     fn until(&self) -> Time {
-        let reached = |pace: &Pace| {
-            pace.origin + Span((pace.since.elapsed().unwrap_or_default().as_micros() as f64 * pace.speed) as i64)
-        };
-        self.pace.get().map_or(Time::START, reached)
+        self.pace.get().map_or(Time::START, Pace::reached)
     }
 }
 
@@ -274,8 +280,8 @@ fn work(
     duty: Duty,
 ) -> Result<(), Error> {
     let control = Arc::new(Control::default());
-    let listener = control.clone();
-    thread::spawn(move || listener.obey());
+    let (listener, (meet, meetings)) = (control.clone(), mpsc::channel());
+    thread::spawn(move || listener.obey(&meet));
     let mut run = RunFolder::open(folder)?;
     run.plan.local = local;
     // Training must never delay a live prediction.
@@ -293,12 +299,9 @@ fn work(
     }
 
     let (epoch, links) = (Instant::now(), control.links.get_or_init(|| worker.links.clone()).clone());
-    let is_here = |node: usize| run.plan.nodes[node].process == process;
-    let ends = run.plan.links().into_iter().enumerate().filter(|(_, link)| is_here(link.from.node) || is_here(link.to));
-    let ends: Vec<_> = ends.map(|(at, link)| End { link: at, consumes: is_here(link.to) }).collect();
     let receiver = links.clone();
-    let (wire, meter) =
-        network.join(&ends, Arc::new(move |link, frame| receiver.deliver(link, frame, epoch.elapsed())))?;
+    let deliver = Arc::new(move |link, frame: &[u8]| receiver.deliver(link, frame, epoch.elapsed()));
+    let (wire, meter) = hosts::join(&run.plan, process, network, deliver, meetings)?;
     links.connect(wire);
     worker.start_listeners(&run.name()?)?;
     worker.start_services(&run.name()?);
@@ -306,7 +309,8 @@ fn work(
     control.accountant.get_or_init(|| Accountant::start(Some(links.clone()), meter));
     thread::spawn(move || {
         loop {
-            thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL } else { GREETING_INTERVAL });
+            let greeting = (epoch.elapsed() / 64).clamp(GREETING_INTERVAL, PROBE_INTERVAL);
+            thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL } else { greeting });
         }
     });
     drive(&run.plan, &mut worker, &control, epoch, paced, duty)

@@ -13,6 +13,9 @@ pub enum Error {
     /// The run was asked for in a way that cannot work.
     #[error("{0}")]
     Refused(String),
+    /// The hub does not admit this host.
+    #[error("refused, since {reason}")]
+    Unwelcome { reason: String, was_member: bool },
     #[error("{0}")]
     Failed(String),
     #[error(transparent)]

@@ -18,6 +18,7 @@ use crate::{Error, Measures, edit, effects, log};
 const PLAN: &str = "plan.json";
 const MEASURES: &str = "measures.json";
 const REJECTS: &str = "rejects.jsonl";
+const NAME: &str = "name";
 const FINISHED: &str = "finished";
 const FORMAT: u16 = 1;
 
@@ -54,6 +55,11 @@ fn difference(old: &Plan, new: &Plan) -> Option<String> {
         let missing = a.nodes.iter().find(|node| b.nodes.iter().all(|other| other.name != node.name));
         missing.map(|node| node.name.clone())
     };
+    if old.here != new.here {
+        return Some(
+            old.here.as_ref().map_or("it ran all hosts".into(), |host| format!("it was the share of `{host}`")),
+        );
+    }
     if old.seed != new.seed {
         return Some(format!("its seed was {}", old.seed));
     }
@@ -96,8 +102,28 @@ impl RunFolder {
             _ if names.iter().any(|name| name == FINISHED) => {
                 return refuse("holds a finished run, which is never overwritten; choose another --out".into());
             }
-            Some((None, _)) => {}
-            Some((Some(_), old)) if old.is_live() && plan.is_live() => {
+            Some((None, old)) if old.hosts == plan.hosts => {}
+            Some((None, _)) => write_json(&files, PLAN, &plan)?,
+            Some((Some(_), old)) if old.is_live() && plan.is_live() && old.here.is_some() && old.here == plan.here => {
+                if let Some(part) = crate::hosts::obstacle_to_edit(&old, &plan) {
+                    return refuse(format!(
+                        "holds a share in which {part} was different. A run on several hosts can gain or lose homes; \
+                         for any other edit, give every host a new --out"
+                    ));
+                }
+                let (kept, former) = (plan.processes(), old.processes().into_iter());
+                for gone in former.filter(|process| !kept.contains(process)) {
+                    let path = files.path(layout::process(&old, gone));
+                    path.exists()
+                        .then(|| fs::remove_dir_all(&path))
+                        .transpose()
+                        .map_err(|cause| Error::file(&path, cause))?;
+                }
+                files.remove(MEASURES.as_ref())?;
+                write_json(&files, PLAN, &plan)?;
+                tell("The pipeline has been edited. Each stage that it still has keeps what it has learnt.".into());
+            }
+            Some((Some(_), old)) if old.is_live() && plan.is_live() && old.here.is_none() && plan.here.is_none() => {
                 let old = Self { files: files.clone(), plan: Plan { local: plan.local.clone(), ..old }, _claim: None };
                 let _turns: Vec<_> =
                     old.plan.processes().into_iter().map(|process| old.take_over(process)).collect::<Result<_, _>>()?;
@@ -139,7 +165,7 @@ impl RunFolder {
 
     /// What outside systems know this run by, from one start to the next.
     pub fn name(&self) -> Result<String, Error> {
-        let path = Path::new("name");
+        let path = Path::new(NAME);
         if let Some(name) = self.files.read(path)? {
             return Ok(String::from_utf8_lossy(&name).into());
         }
@@ -190,6 +216,23 @@ impl RunFolder {
             return Err(self.files.damaged(MEASURES.as_ref(), flow::Error::damaged("it belongs to another plan")));
         }
         Ok(measures)
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
+        read_json(&self.files, name)
+    }
+
+    pub(crate) fn write(&self, name: &str, content: &impl Serialize) -> Result<(), Error> {
+        write_json(&self.files, name, content)
+    }
+
+    /// Empties the folder of a replay that nothing has come of, so that it can be used for another plan.
+    pub fn abandon(self) -> Result<(), Error> {
+        let state = self.files.path(STATE);
+        fs::remove_dir_all(&state).map_err(|cause| Error::file(&state, cause))?;
+        let made = ["results", "recordings", "homes"].map(|name| self.files.path(name));
+        made.iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
+        [MEASURES, NAME, PLAN].iter().try_for_each(|name| self.files.remove(name.as_ref()))
     }
 
     pub(crate) fn save(&self, measures: &Measures) -> Result<(), Error> {

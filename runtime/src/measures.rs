@@ -40,6 +40,22 @@ pub struct ProcessMeasures {
     pub retired: Option<String>,
     /// Why it is down, while other bridges go on.
     pub failure: Option<String>,
+    /// Where it runs, if on another host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+}
+
+/// What the hub knows of another host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HostMeasures {
+    /// The run's `seconds` at its last word.
+    pub heard: Option<f64>,
+    pub is_away: bool,
+    pub is_done: bool,
+    /// Whether its final measures have come.
+    pub has_left: bool,
+    /// Its own part of each of its links' wire bytes.
+    pub(crate) wire_bytes: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +69,8 @@ pub struct Measures {
     /// By node.
     pub standings: Vec<Standing>,
     pub processes: BTreeMap<String, ProcessMeasures>,
+    #[serde(default)]
+    pub hosts: BTreeMap<String, HostMeasures>,
     /// In the order of [`Plan::links`].
     pub links: Vec<LinkMeasures>,
     /// From a row's leaving its gateway to its result's being logged.
@@ -76,22 +94,28 @@ impl Measures {
         }
     }
 
-    /// Why a bridge is down.
-    pub fn failure(&self) -> Option<&str> {
-        self.processes.values().find_map(|process| process.failure.as_deref())
+    /// Whether every link has a figure for its round trip.
+    pub(crate) fn has_round_trips(&self) -> bool {
+        self.links.iter().all(|link| link.round_trips.count() > 0)
     }
 
-    /// A listener that has no connection.
+    /// Why a bridge on this host is down.
+    pub fn failure(&self) -> Option<&str> {
+        self.processes.values().filter(|process| process.host.is_none()).find_map(|process| process.failure.as_deref())
+    }
+
+    /// A listener on this host that has no connection.
     pub fn disconnected<'a>(&self, plan: &'a Plan) -> Option<&'a str> {
         self.standings
             .iter()
-            .find(|standing| standing.figures["connected"] == false)
+            .find(|standing| standing.figures["connected"] == false && plan.is_here(standing.node))
             .map(|standing| plan.nodes[standing.node].stage.as_str())
     }
 
     /// The records that were sent to a node and that it has not taken. Once the run is complete, they were lost.
     pub fn outstanding(&self, plan: &Plan, node: usize) -> u64 {
-        let sent = plan.nodes[node].inputs.iter().map(|input| self.standings[input.from.node].sent[input.from.outlet]);
+        let inputs = plan.nodes[node].inputs.iter().filter(|_| plan.sees_all() || plan.is_here(node));
+        let sent = inputs.map(|input| self.standings[input.from.node].sent[input.from.outlet]);
         sent.zip(&self.standings[node].taken).map(|(sent, taken)| sent.saturating_sub(*taken)).sum()
     }
 }

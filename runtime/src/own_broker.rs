@@ -21,9 +21,9 @@ impl OwnBroker {
     /// Its password is written into `folder`.
     pub fn start(usual: &Transport, folder: &Path) -> Result<Self, Error> {
         let transport = Transport { protocol: Protocol::Mqtt, broker: None, tls: false, ..usual.clone() };
-        let mut reservation = transport.reserve(1, folder)?;
+        let mut reservation = transport.reserve(&[true], folder)?;
         reservation.network.bare = true;
-        let (order, port) = (Order::Hub(reservation.network.clone()), reservation.network.ports[0]);
+        let (order, port) = (Order::Hub(reservation.network.clone(), Vec::new()), reservation.network.ports[0]);
         let mut own =
             Self { url: reservation.network.broker_url()?, child: spawn("(broker)")?, _reservation: reservation };
         own.child.stdout = None;

@@ -1,5 +1,6 @@
 //! Starts a plan's processes, restarts those that die, and stops them all.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::ops::RangeInclusive;
 use std::os::unix::process::ExitStatusExt;
@@ -10,10 +11,12 @@ use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use flow::Time;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
 use crate::child::{Duty, Order, Pace, Progress, Report, give, spawn};
-use crate::latency::Matcher;
+use crate::hosts::{self, Liaison, Meeting, Situation};
+use crate::latency::{Matcher, Sighting};
 use crate::status::Status;
 use crate::transport::{Reservation, Transport};
 use crate::{Delivery, Error, Measures, RunFolder, layout};
@@ -61,6 +64,8 @@ pub enum Ending {
 /// One process of the run, across its restarts.
 struct Post {
     name: String,
+    /// The other hosts that it has links with.
+    peers: BTreeSet<String>,
     dispensable: bool,
     duty: Duty,
     child: Option<Child>,
@@ -76,6 +81,10 @@ struct Post {
 }
 
 impl Post {
+    fn is_broker(&self) -> bool {
+        self.name.starts_with(BROKER)
+    }
+
     fn is_done(&self) -> bool {
         self.progress.as_ref().is_some_and(|progress| progress.done)
     }
@@ -93,8 +102,22 @@ struct Supervisor<'a> {
     measures: Measures,
     unsaved: bool,
     matcher: Matcher,
+    /// Those that have yet to be paired.
+    sightings: Vec<Sighting>,
+    liaison: Option<Liaison<'a>>,
+    meetings: Vec<Meeting>,
     mail: (Sender<Letter>, Receiver<Letter>),
     watcher: &'a mut dyn Watcher,
+}
+
+/// The flag that Ctrl-C or a signal to terminate sets from now on. The whole program has one, so that a signal between
+/// two runs stops the second.
+pub fn interruption() -> Result<&'static AtomicBool, Error> {
+    static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, INTERRUPTED.clone()).map_err(Error::failed)?;
+    }
+    Ok(&INTERRUPTED)
 }
 
 /// Runs the folder's plan, at `speed` times real time or else at full speed. No process outlives the call.
@@ -104,20 +127,20 @@ pub fn supervise(
     speed: Option<f64>,
     watcher: &mut dyn Watcher,
 ) -> Result<Ending, Error> {
-    // One flag for the whole program, so that a signal between two runs stops the second.
-    static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, INTERRUPTED.clone()).map_err(Error::failed)?;
-    }
+    let interrupted = interruption()?;
     run.plan.is_live().then(crate::memory::tidy);
     // Made here, before several processes ask for it at once.
     run.name()?;
     let state = run.files.path(layout::STATE);
     std::fs::create_dir_all(&state).map_err(|cause| Error::file(&state, cause))?;
-    let reservation = transport.reserve(run.plan.links().len(), &state)?;
+    let is_near = |link: flow::plan::Link| run.plan.is_here(link.from.node) && run.plan.is_here(link.to);
+    let near: Vec<_> = run.plan.links().into_iter().map(is_near).collect();
+    let reservation = transport.reserve(&near, &state)?;
     let post = |name: &str| Post {
         name: name.into(),
-        dispensable: name != BROKER && run.plan.group(name).iter().all(|node| run.plan.nodes[*node].dispensable),
+        peers: hosts::peers(&run.plan, name),
+        dispensable: !name.starts_with(BROKER)
+            && run.plan.group(name).iter().all(|node| run.plan.nodes[*node].dispensable),
         duty: Duty::Normal,
         child: None,
         start: Instant::now(),
@@ -127,12 +150,18 @@ pub fn supervise(
         failures: (0, 0),
         is_given_up: false,
     };
-    let posts = transport.has_hub().then_some(BROKER).into_iter().chain(run.plan.processes()).map(post).collect();
+    let is_needed = transport.has_hub() && (run.plan.here.is_none() || near.contains(&true));
+    let broker = run.plan.here.as_ref().map_or(BROKER.into(), |host| format!("{BROKER}@{host}"));
+    let broker = (is_needed || transport.is_dialled(run.plan.sees_all())).then_some(broker.as_str());
+    let posts = broker.into_iter().chain(run.plan.processes()).map(post).collect();
     let mut measures = Measures { transport: transport.name().into(), ..run.measures()? };
     measures.processes.values_mut().for_each(|process| process.failure = None);
     let mail = mpsc::channel();
     let mut supervisor = Supervisor {
         run,
+        liaison: Liaison::open(run, &reservation.network, speed)?,
+        meetings: Vec::new(),
+        sightings: Vec::new(),
         reservation,
         speed,
         pace: None,
@@ -143,16 +172,16 @@ pub fn supervise(
         mail,
         watcher,
     };
-    let ending = supervisor.oversee(&INTERRUPTED);
-    supervisor.stop();
+    let ending = supervisor.oversee(interrupted);
     supervisor.measures.complete = matches!(ending, Ok(Ending::Complete));
+    supervisor.stop();
     let saved = run.save(&supervisor.measures);
     ending.and_then(|ending| saved.map(|()| ending))
 }
 
 impl Supervisor<'_> {
     fn workers(&self) -> impl Iterator<Item = &Post> {
-        self.posts.iter().filter(|post| post.name != BROKER)
+        self.posts.iter().filter(|post| !post.is_broker())
     }
 
     fn oversee(&mut self, interrupted: &AtomicBool) -> Result<Ending, Error> {
@@ -161,9 +190,7 @@ impl Supervisor<'_> {
         let status = Status::open(&self.run.files).ok();
         loop {
             self.measures.seconds = earlier + began.elapsed().as_secs_f64();
-            // A very short run waits for one round trip on every link, so that each has a figure.
-            if self.workers().all(Post::is_done) && self.measures.links.iter().all(|link| link.round_trips.count() > 0)
-            {
+            if self.confer()? {
                 return Ok(Ending::Complete);
             }
             if interrupted.load(Ordering::Relaxed) {
@@ -186,7 +213,6 @@ impl Supervisor<'_> {
                 Ok((at, None)) => self.bury(at)?,
                 Err(_) => {}
             }
-            self.set_pace()?;
             status.iter().for_each(|status| status.answer(&self.measures));
             self.watcher.progress(&self.measures);
             if self.watcher.has_seen_enough() {
@@ -208,7 +234,8 @@ impl Supervisor<'_> {
             let has_work = self.workers().any(|post| bridge.contains(&post.name.as_str()) && !post.is_done());
             has_work && !bridge.iter().any(|name| has_failed(name))
         };
-        !has_failed(BROKER) && self.run.plan.bridges().iter().any(is_sound)
+        !self.posts.iter().any(|post| post.is_broker() && has_failed(&post.name))
+            && self.run.plan.bridges().iter().any(is_sound)
     }
 
     /// Fails the run, unless another bridge can go on.
@@ -229,9 +256,11 @@ impl Supervisor<'_> {
 
     fn start(&mut self, at: usize) -> Result<(), Error> {
         let post = &mut self.posts[at];
-        let order = match post.name.as_str() {
-            BROKER => Order::Hub(self.reservation.network.clone()),
-            _ => Order::Work {
+        let (network, plan) = (&self.reservation.network, &self.run.plan);
+        let order = match post.is_broker() {
+            true if network.transport.is_dialled(plan.sees_all()) => Order::Hub(network.clone(), plan.hosts.clone()),
+            true => Order::Hub(network.clone(), Vec::new()),
+            false => Order::Work {
                 folder: self.run.files.path(""),
                 process: post.name.clone(),
                 local: self.run.plan.local.clone(),
@@ -240,6 +269,7 @@ impl Supervisor<'_> {
                 duty: post.duty,
             },
         };
+        let timed = self.watcher.deliveries().map(|_| Order::Deliveries).filter(|_| !post.is_broker());
         let child = post.child.insert(spawn(&post.name)?);
         (post.start, post.is_given_up) = (Instant::now(), false);
         let (output, mail) = (child.stdout.take(), self.mail.0.clone());
@@ -248,8 +278,9 @@ impl Supervisor<'_> {
             let reports = lines.filter_map(|line| serde_json::from_str(&line).ok());
             reports.map(Some).chain([None]).try_for_each(|report| mail.send((at, report)).ok())
         });
-        let timed = self.watcher.deliveries().map(|_| Order::Deliveries).filter(|_| post.name != BROKER);
-        [order].into_iter().chain(timed).chain(self.pace.map(Order::Pace)).try_for_each(|order| give(child, &order))
+        let met = self.meetings.iter().filter(|meeting| post.peers.contains(&meeting.host)).cloned().map(Order::Meet);
+        let mut orders = [order].into_iter().chain(timed).chain(self.pace.map(Order::Pace)).chain(met);
+        orders.try_for_each(|order| give(child, &order))
     }
 
     fn note(&mut self, at: usize, report: Report) -> Result<(), Error> {
@@ -266,9 +297,7 @@ impl Supervisor<'_> {
             }
             Report::Accounted => {}
             Report::Deliveries(mut new) => self.watcher.deliveries().into_iter().for_each(|all| all.append(&mut new)),
-            Report::Sightings(seen) => {
-                seen.into_iter().for_each(|one| self.matcher.add(one, &mut self.measures.latencies))
-            }
+            Report::Sightings(mut seen) => self.sightings.append(&mut seen),
             Report::Usage { traffic, wire_bytes, cpu_seconds, memory_bytes, peak_memory_bytes } => {
                 process.memory_bytes = memory_bytes;
                 process.cpu_seconds += cpu_seconds;
@@ -318,14 +347,46 @@ impl Supervisor<'_> {
         Ok(())
     }
 
-    /// Starts the clock of a paced replay, once every source has said where it stands.
-    fn set_pace(&mut self) -> Result<(), Error> {
-        let Some(speed) = self.speed.filter(|_| self.pace.is_none()) else { return Ok(()) };
+    /// Takes stock, together with any other hosts. Returns whether the run is complete.
+    fn confer(&mut self) -> Result<bool, Error> {
         let running = self.workers().filter(|post| !post.is_given_up);
-        let earliest = running.map(|post| post.progress.as_ref().map(|progress| progress.next_time)).min();
-        let Some(origin) = earliest.flatten() else { return Ok(()) };
-        let order = Order::Pace(*self.pace.insert(Pace { origin, since: SystemTime::now(), speed }));
-        self.posts.iter_mut().filter_map(|post| post.child.as_mut()).try_for_each(|child| give(child, &order))
+        let next_time = running.map(|post| post.progress.as_ref().map(|progress| progress.next_time)).min();
+        let is_done = self.workers().all(Post::is_done);
+        let mut situation = Situation {
+            is_done,
+            next_time: next_time.unwrap_or(Some(Time::END)),
+            reached: self.pace.as_ref().map(Pace::reached),
+            meetings: Vec::new(),
+            measures: &mut self.measures,
+            watcher: self.watcher,
+            sightings: &mut self.sightings,
+        };
+        let is_complete = match &mut self.liaison {
+            Some(liaison) => liaison.turn(&mut situation)?,
+            // A very short run waits for one round trip on every link, so that each has a figure.
+            None => situation.is_done && situation.measures.has_round_trips(),
+        };
+        let Situation { next_time, reached, mut meetings, .. } = situation;
+        meetings.retain(|meeting| !self.meetings.contains(meeting));
+        // The clock of a paced replay starts once every source has said where it stands.
+        let pace = self.speed.zip(reached.or(next_time)).filter(|_| self.pace.is_none());
+        let pace = pace.map(|(speed, origin)| *self.pace.insert(Pace { origin, since: SystemTime::now(), speed }));
+        for Post { child, peers, .. } in &mut self.posts {
+            let met = meetings.iter().filter(|meeting| peers.contains(&meeting.host)).cloned().map(Order::Meet);
+            for order in met.chain(pace.map(Order::Pace)) {
+                child.iter_mut().try_for_each(|child| give(child, &order))?;
+            }
+        }
+        self.meetings.append(&mut meetings);
+        self.unsaved |= self.liaison.is_some();
+        self.pair_sightings();
+        Ok(is_complete)
+    }
+
+    fn pair_sightings(&mut self) {
+        if self.run.plan.sees_all() {
+            self.sightings.drain(..).for_each(|one| self.matcher.add(one, &mut self.measures.latencies));
+        }
     }
 
     /// Takes reports until each child has given one that `is_last`, or has ended.
@@ -353,11 +414,15 @@ impl Supervisor<'_> {
             .filter_map(|post| post.child.as_mut())
             .for_each(|child| drop(give(child, &Order::Account)));
         self.hear_out(ACCOUNT_LIMIT, |report| matches!(report, Report::Accounted));
+        if let Some(liaison) = self.liaison.as_mut().filter(|_| self.measures.complete) {
+            liaison.part(&self.measures);
+        }
         self.posts.iter_mut().filter_map(|post| post.child.as_mut()).for_each(|child| child.stdin = None);
         self.hear_out(STOP_LIMIT, |_| false);
         for mut child in self.posts.iter_mut().filter_map(|post| post.child.take()) {
             let _ = child.kill().and_then(|()| child.wait());
         }
+        self.pair_sightings();
         self.measures.processes.values_mut().for_each(|process| process.memory_bytes = 0);
     }
 }

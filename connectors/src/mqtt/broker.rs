@@ -139,7 +139,11 @@ macro_rules! options {
 impl Broker {
     /// With an `authority`, it speaks TLS.
     pub fn on_loopback(port: u16, authority: Option<PathBuf>) -> Self {
-        let address = BrokerAddress { host: "127.0.0.1".into(), port, tls: authority.is_some() };
+        Self::at("127.0.0.1", port, authority)
+    }
+
+    pub fn at(host: &str, port: u16, authority: Option<PathBuf>) -> Self {
+        let address = BrokerAddress { host: host.into(), port, tls: authority.is_some() };
         Self { address, user: None, password: None, password_file: None, authority, identity: None }
     }
 

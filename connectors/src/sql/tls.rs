@@ -80,8 +80,7 @@ impl Tls {
             Some(path) => certificates(path)?,
             None => rustls_native_certs::load_native_certs().certs,
         });
-        #[allow(deprecated, reason = "its successor needs a C toolchain")]
-        let provider = rustls::crypto::ring::default_provider();
+        let provider = crate::cryptography();
         let verifier = Verifier { mode: self.mode, roots, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|cause| cause.to_string())?;

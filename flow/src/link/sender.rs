@@ -12,7 +12,8 @@ use crate::Time;
 pub const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// While the receiver has everything, probes only measure, and the time between them grows to this.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
-/// Until the receiver first answers, probes come faster, so that a run starts promptly.
+/// Until the receiver first answers, probes come faster, so that a run starts promptly. They slow
+/// down while it stays away.
 pub const GREETING_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What a sender reads from.
@@ -147,7 +148,7 @@ impl Sender {
         let is_news = watermark > self.watermark_sent
             && (self.watermark_known >= self.watermark_sent || watermark == Some(Time::END));
         let interval = match self.cursor {
-            None => GREETING_INTERVAL,
+            None => (now / 64).clamp(GREETING_INTERVAL, IDLE_INTERVAL),
             Some(_) if is_idle => (now / 8).clamp(PROBE_INTERVAL, IDLE_INTERVAL),
             Some(_) => PROBE_INTERVAL,
         };

@@ -192,7 +192,8 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
         secrets::hide(&node.name, &mut node.settings, &mut local.secrets);
         secrets::hide(&node.name, &mut node.basis, &mut BTreeMap::new());
     }
-    let plan = Plan { seed, retention: None, edition: 0, mlflow, hosts, nodes, former: BTreeMap::new(), local };
+    let plan =
+        Plan { seed, retention: None, edition: 0, mlflow, hosts, here: None, nodes, former: BTreeMap::new(), local };
     let megabytes = retention_mb.map_or(USUAL_RETENTION_MB, NonZeroU32::get);
     Ok(Plan { retention: plan.is_live().then_some(u64::from(megabytes) * 1_000_000), ..plan })
 }

@@ -1,29 +1,35 @@
 //! A plan as text, DOT and Mermaid.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::Plan;
+use super::{Input, Node, Plan};
 
 /// (from, to, port, whether it is feedback)
 type Arrow<'a> = (usize, usize, &'a str, bool);
 
 impl Plan {
-    /// The node that users know by name: this one, or the member that it is a helper of.
-    fn owner(&self, id: usize) -> usize {
-        (id..self.nodes.len()).find(|later| !self.nodes[*later].helper).unwrap_or(id)
-    }
-
     fn shown(&self) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|&id| self.owner(id) == id).collect()
+        (0..self.nodes.len()).filter(|&id| !self.nodes[id].helper).collect()
     }
 
+    /// Between the nodes that users know, past any helpers.
     fn arrows(&self) -> Vec<Arrow<'_>> {
-        let between_stages = self.edges().filter(|(_, _, input)| !self.nodes[input.from.node].helper);
-        between_stages
-            .map(|(to, _, input)| {
-                (input.from.node, self.owner(to), self.outlet(input.from).port.as_str(), input.feedback)
-            })
-            .collect()
+        let mut arrows = Vec::new();
+        for to in self.shown() {
+            let mut open: Vec<_> = self.nodes[to].inputs.iter().rev().copied().collect();
+            while let Some(Input { from, feedback }) = open.pop() {
+                let writer = &self.nodes[from.node];
+                if writer.helper {
+                    open.extend(
+                        writer.inputs.iter().rev().map(|own| Input { feedback: own.feedback || feedback, ..*own }),
+                    );
+                } else {
+                    arrows.push((from.node, to, self.outlet(from).port.as_str(), feedback));
+                }
+            }
+        }
+        arrows
     }
 
     /// A line per stage, with its members and what it reads.
@@ -37,10 +43,18 @@ impl Plan {
             };
             let mut reads: Vec<_> = arrows.iter().filter(|arrow| arrow.1 == members[0]).map(describe).collect();
             reads.dedup();
-            let names: Vec<_> = members.iter().filter_map(|&id| self.nodes[id].member.as_deref()).collect();
+            let distinct = |of: fn(&Node) -> &Option<String>| {
+                let (mut seen, all) =
+                    (BTreeSet::new(), members.iter().filter_map(|&id| of(&self.nodes[id]).as_deref()));
+                all.filter(|name| seen.insert(*name)).collect::<Vec<_>>()
+            };
+            let [names, hosts, homes] =
+                [distinct(|node| &node.member), distinct(|node| &node.host), distinct(|node| &node.home)];
             let mut parts = Vec::new();
             parts.extend((!reads.is_empty()).then(|| format!("← {}", reads.join(", "))));
             parts.extend((!names.is_empty()).then(|| format!("×{}: {}", names.len(), names.join(", "))));
+            parts.extend((!hosts.is_empty()).then(|| format!("on {}", hosts.join(", "))));
+            parts.extend((!homes.is_empty() && homes != hosts).then(|| format!("for {}", homes.join(", "))));
             let _ = writeln!(
                 text,
                 "{}",

@@ -42,6 +42,8 @@ pub struct Plan {
     /// In the order of the file. A pipeline for one machine has none.
     #[serde(default)]
     pub hosts: Vec<Host>,
+    /// The host whose share alone runs in this folder, if not all do.
+    pub here: Option<String>,
     pub nodes: Vec<Node>,
     /// By live node, the settings that edits have replaced, since an outside system may still act on them.
     pub former: BTreeMap<String, Vec<serde_json::Value>>,
@@ -172,6 +174,22 @@ impl Plan {
         self.hosts.iter().find(|host| host.name == name)
     }
 
+    /// Whether a node runs in this folder.
+    pub fn is_here(&self, node: usize) -> bool {
+        self.here.is_none() || self.nodes[node].host == self.here
+    }
+
+    /// Whether this folder hears how every node is doing, as the hub's does.
+    pub fn sees_all(&self) -> bool {
+        self.here.as_ref().is_none_or(|here| self.hub().is_some_and(|hub| hub.name == *here))
+    }
+
+    /// The hosts at the two ends of a link, if they differ and each runs its own share.
+    pub fn crossing(&self, link: Link) -> Option<[&Host; 2]> {
+        let [from, to] = [link.from.node, link.to].map(|node| self.nodes[node].host.as_deref());
+        self.here.as_ref().filter(|_| from != to).and_then(|_| Some([self.host(from?)?, self.host(to?)?]))
+    }
+
     /// The node whose records an outlet carries.
     pub fn writer(&self, outlet: OutletId) -> &Node {
         &self.nodes[writer(&self.nodes, outlet)]
@@ -248,15 +266,16 @@ impl Plan {
         crossing.map(|(to, input, edge)| Link { from: edge.from, to, input }).collect()
     }
 
+    /// Those that run in this folder.
     pub fn processes(&self) -> Vec<&str> {
-        let mut seen = BTreeSet::new();
-        self.nodes.iter().map(|node| node.process.as_str()).filter(|process| seen.insert(*process)).collect()
+        let (mut seen, here) = (BTreeSet::new(), (0..self.nodes.len()).filter(|node| self.is_here(*node)));
+        here.map(|node| self.nodes[node].process.as_str()).filter(|process| seen.insert(*process)).collect()
     }
 
     /// The processes, in groups between which no record passes.
     pub fn bridges(&self) -> Vec<Vec<&str>> {
         let mut bridges: Vec<_> = self.processes().into_iter().map(|process| vec![process]).collect();
-        for link in self.links() {
+        for link in self.links().into_iter().filter(|link| self.is_here(link.from.node) && self.is_here(link.to)) {
             let ends = [link.from.node, link.to].map(|node| self.nodes[node].process.as_str());
             let joined = bridges.extract_if(.., |own| ends.iter().any(|end| own.contains(end))).flatten().collect();
             bridges.push(joined);

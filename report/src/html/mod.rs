@@ -135,6 +135,11 @@ pub fn report(plan: &Plan, summary: &Summary, details: &Details) -> String {
     ];
     let body = [
         if summary.predicts { learning.concat() } else { section("Stages", &summary.stages.table(table)) },
+        if summary.hosts.is_empty() {
+            String::new()
+        } else {
+            section("Hosts", &crate::hosts::table(&summary.hosts, table))
+        },
         section("Links", &links(plan, summary, &details.measures)),
         section("Data", &data(summary, details)),
         summary.credits.iter().map(|credit| note(&format!("Data: {credit}"))).collect(),

@@ -5,12 +5,13 @@ use std::net::Ipv4Addr;
 use std::thread;
 use std::time::Duration;
 
+use flow::link::CHUNK;
 use rumqttd::{Broker, Config, ConnectionSettings, RouterConfig, ServerSettings, TlsConfig};
 
 use super::{Network, sockets};
 use crate::Error;
 
-pub(super) fn serve(network: &Network) -> Result<(), Error> {
+pub(super) fn serve(network: &Network, max_connections: usize) -> Result<(), Error> {
     let port = network.ports[0];
     let tls = network.keys.identity.as_ref().map(|(certificate, key)| TlsConfig::Rustls {
         capath: None,
@@ -29,9 +30,9 @@ pub(super) fn serve(network: &Network) -> Result<(), Error> {
     let server = ServerSettings { name: "run".into(), listen, tls, next_connection_delay_ms: 0, connections };
     // The broker skips what falls out of a topic's segments, so they hold twice a link's window.
     let router = RouterConfig {
-        max_connections: 4 * network.links + 16,
+        max_connections,
         max_outgoing_packet_count: 200,
-        max_segment_size: 2 * network.largest_packet(),
+        max_segment_size: 2 * if network.bare { network.largest_packet() } else { 2 * CHUNK },
         max_segment_count: 5,
         ..RouterConfig::default()
     };

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use connectors::cryptography;
 use flow::plan::Host;
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -150,16 +150,16 @@ impl Credentials {
 
     pub(super) fn client(&self) -> Result<ClientConfig, Error> {
         let (roots, chain, key) = self.parts()?;
-        let config = ClientConfig::builder_with_provider(default_provider().into()).with_protocol_versions(&[&TLS13]);
+        let config = ClientConfig::builder_with_provider(cryptography().into()).with_protocol_versions(&[&TLS13]);
         let config = config.and_then(|config| config.with_root_certificates(roots).with_client_auth_cert(chain, key));
         config.map_err(|cause| self.unusable(cause))
     }
 
     pub(super) fn server(&self) -> Result<ServerConfig, Error> {
         let (roots, chain, key) = self.parts()?;
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots, default_provider().into()).build();
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots, cryptography().into()).build();
         let verifier = verifier.map_err(|cause| self.unusable(cause))?;
-        let config = ServerConfig::builder_with_provider(default_provider().into()).with_protocol_versions(&[&TLS13]);
+        let config = ServerConfig::builder_with_provider(cryptography().into()).with_protocol_versions(&[&TLS13]);
         let config = config.and_then(|own| own.with_client_cert_verifier(verifier).with_single_cert(chain, key));
         config.map_err(|cause| self.unusable(cause))
     }

@@ -3,8 +3,10 @@
 
 mod broker;
 pub mod certificates;
+mod door;
 mod keys;
 mod mqtt;
+pub mod remote;
 mod sockets;
 mod zenoh;
 
@@ -14,10 +16,12 @@ use std::time::{Duration, Instant};
 
 use connectors::mqtt::Broker;
 use flow::link::CHUNK;
+use flow::plan::Host;
 use serde::{Deserialize, Serialize};
 
 use self::keys::Keys;
 pub(crate) use self::keys::random_name;
+use self::remote::Remote;
 pub(crate) use self::sockets::Meter;
 use crate::Error;
 use crate::links::Wire;
@@ -45,6 +49,8 @@ pub struct Transport {
     pub batching: bool,
     /// Added to each frame, once for each connection that it crosses.
     pub delay: Duration,
+    /// The way to other hosts, if this one runs only its share.
+    pub remote: Option<Remote>,
 }
 
 /// How the processes of one start of a run reach each other.
@@ -77,9 +83,9 @@ pub(crate) struct End {
 }
 
 impl End {
-    /// The last parts of the topics that it reads and writes.
-    pub fn topics(self) -> (String, String) {
-        let (data, acks) = (format!("{}/d", self.link), format!("{}/a", self.link));
+    /// The topics that it reads and writes.
+    pub fn topics(self, prefix: &str) -> (String, String) {
+        let (data, acks) = (format!("{prefix}/d"), format!("{prefix}/a"));
         if self.consumes { (data, acks) } else { (acks, data) }
     }
 }
@@ -107,18 +113,29 @@ impl Transport {
         if self.protocol == Protocol::Zenoh && !self.router { 1 } else { 2 }
     }
 
-    /// Whether the run has a broker or router of its own.
+    /// Whether other hosts dial this one, if it `is_hub` or not.
+    pub(crate) fn is_dialled(&self, is_hub: bool) -> bool {
+        let is_way = |remote: &Remote| self.protocol == Protocol::Zenoh || (is_hub && remote.broker.is_none());
+        self.remote.as_ref().is_some_and(|remote| remote.own.address.is_some() && is_way(remote))
+    }
+
+    /// Whether the run's processes need a broker or router of their own to reach each other.
     pub(crate) fn has_hub(&self) -> bool {
         if self.protocol == Protocol::Zenoh { self.router } else { self.broker.is_none() }
     }
 
-    /// Picks ports, and writes new keys into `folder`.
-    pub(crate) fn reserve(&self, links: usize, folder: &Path) -> Result<Reservation, Error> {
-        let count = match self.protocol {
-            Protocol::Zenoh => links * if self.router { 2 } else { 1 },
-            Protocol::Mqtt => 1,
+    /// Picks ports for the links that are `near`, and writes new keys into `folder`.
+    pub(crate) fn reserve(&self, near: &[bool], folder: &Path) -> Result<Reservation, Error> {
+        let wanted = match self.protocol {
+            Protocol::Zenoh => near.iter().flat_map(|near| vec![*near; 1 + usize::from(self.router)]).collect(),
+            Protocol::Mqtt => vec![true],
         };
-        let (_held, ports) = (0..count).map(|_| sockets::reserve_port()).collect::<Result<(Vec<_>, _), _>>()?;
+        let (mut _held, mut ports, links) = (Vec::new(), Vec::new(), near.len());
+        for is_wanted in wanted {
+            let (socket, port) = is_wanted.then(sockets::reserve_port).transpose()?.unzip();
+            _held.extend(socket);
+            ports.push(port.unwrap_or(0));
+        }
         let (keys, run) = (Keys::write(folder, self.tls)?, random_name()?[..8].to_owned());
         let prefix = format!("mlflow-iot/{run}");
         Ok(Reservation {
@@ -142,7 +159,7 @@ fn delayed(wire: Wire, delay: Duration) -> Wire {
 
 impl Network {
     fn largest_packet(&self) -> usize {
-        if self.bare { 2 << 20 } else { 2 * CHUNK }
+        if self.bare || self.transport.remote.is_some() { 2 << 20 } else { 2 * CHUNK }
     }
 
     /// The address of its embedded broker, with the user and the password.
@@ -161,11 +178,23 @@ impl Network {
         Ok((if delay.is_zero() { wire } else { delayed(wire, self.transport.hops() * delay) }, meter))
     }
 
-    /// Serves as the run's broker or router, until that fails.
-    pub fn serve(&self, meter: &Meter) -> Result<(), Error> {
-        match self.transport.protocol {
-            Protocol::Zenoh => zenoh::route(self, meter),
-            Protocol::Mqtt => broker::serve(self),
+    /// Why a Zenoh router cannot be dialled. An MQTT connection tells that itself.
+    pub fn obstacle(&self, via: &Host) -> Option<String> {
+        zenoh::obstacle(self.transport.remote.as_ref().filter(|_| self.transport.protocol == Protocol::Zenoh)?, via)
+    }
+
+    /// Serves as the run's broker or router, and as that of any `guests`, until that fails.
+    pub fn serve(&self, meter: &Meter, guests: Vec<Host>) -> Result<(), Error> {
+        let address = self.transport.remote.as_ref().filter(|_| !guests.is_empty()).and_then(Remote::listens_at);
+        if self.transport.protocol == Protocol::Mqtt {
+            let connections = 4 * (self.links + guests.len()) + 16;
+            address.map(|address| door::open(self, address, guests)).transpose()?;
+            return broker::serve(self, connections);
+        }
+        let _near = self.transport.router.then(|| zenoh::route(self, meter)).transpose()?;
+        let _far = address.map(|address| zenoh::route_hosts(self.remote()?, address, &guests)).transpose()?;
+        loop {
+            std::thread::park();
         }
     }
 }

@@ -1,17 +1,22 @@
 //! MQTT 3.1.1. The link protocol gives the guarantees, so the broker need keep nothing.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use connectors::mqtt::{Broker, client, runtime};
 use flow::link::CHUNK;
-use rumqttc::{AsyncClient, Event, Packet, PublishOptions, QoS};
+use rumqttc::{AsyncClient, Event, MqttOptions, Packet, PublishOptions, QoS};
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
 
+use super::remote::{Line, Route};
 use super::{Deliver, End, Meter, Network, random_name};
 use crate::Error;
 use crate::links::Wire;
 
-const RETRY: Duration = Duration::from_millis(50);
+const FIRST_RETRY: Duration = Duration::from_millis(30);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(4);
 
 /// A full queue loses the frame, as a wire may.
@@ -49,43 +54,90 @@ pub(super) fn check(broker: &Broker) -> Result<(), Error> {
     outcome.unwrap_or(Err(trouble)).map_err(named)
 }
 
+/// The thread in which all of a process's connections are served.
+pub(super) fn background() -> Result<&'static Handle, Error> {
+    static HANDLE: OnceLock<Handle> = OnceLock::new();
+    if let Some(handle) = HANDLE.get() {
+        return Ok(handle);
+    }
+    let runtime = runtime()?;
+    Ok(HANDLE.get_or_init(|| {
+        let handle = runtime.handle().clone();
+        std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+        handle
+    }))
+}
+
+/// Ends a connection when it is dropped.
+struct Open(AsyncClient, AbortHandle);
+
+impl Open {
+    fn client(&self) -> &AsyncClient {
+        &self.0
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.1.abort();
+    }
+}
+
+/// Connects, and connects again, in the background.
+fn connect(network: &Network, mut options: MqttOptions, route: Route) -> Result<Line, Error> {
+    let (Route { reads, hear, metered, trouble, .. }, qos) =
+        (route, rumqttc::qos(network.transport.qos).map_err(Error::failed)?);
+    options.set_socket_connector(move |host, network| {
+        let metered = metered.clone();
+        async move {
+            let stream = rumqttc::default_socket_connect(host, network).await?;
+            let port = stream.local_addr()?.port();
+            metered.inspect(|(meter, link)| meter.watch(port, *link));
+            Ok(stream)
+        }
+    });
+    let (client, mut events) = client(options);
+    let subscriber = client.clone();
+    let task = background()?.spawn(async move {
+        let (mut subscribed, mut pause) = (true, FIRST_RETRY);
+        loop {
+            match events.poll().await {
+                Ok(Event::Incoming(Packet::ConnAck(_))) => subscribed = false,
+                Ok(Event::Incoming(Packet::Publish(message))) => {
+                    pause = FIRST_RETRY;
+                    hear(str::from_utf8(&message.topic).unwrap_or_default(), &message.payload);
+                }
+                Ok(_) => {}
+                Err(cause) => {
+                    trouble.iter().for_each(|trouble| trouble(cause.to_string()));
+                    tokio::time::sleep(pause).await;
+                    pause = pause.mul_f32(1.25).min(LONGEST_RETRY);
+                }
+            }
+            subscribed = subscribed || subscriber.try_subscribe(reads.as_str(), qos).is_ok();
+        }
+    });
+    let open = Open(client, task.abort_handle());
+    Ok(Box::new(move |topic, frame| publish(open.client(), topic, qos, frame)))
+}
+
+/// A connection of a link between hosts. Nobody can guess its name, and so displace it.
+pub(super) fn dial(network: &Network, broker: &Broker, route: Route) -> Result<Line, Error> {
+    connect(network, broker.options(format!("mi{}", &random_name()?[..20]), network.largest_packet())?, route)
+}
+
 pub(super) fn join(network: &Network, ends: &[End], deliver: Deliver) -> Result<(Wire, Meter), Error> {
-    let Network { transport, keys, run, prefix, .. } = network;
-    let (runtime, meter, mut clients) = (runtime()?, Meter::default(), BTreeMap::new());
+    let (Network { transport, keys, run, prefix, .. }, meter, mut lines) = (network, Meter::default(), BTreeMap::new());
     let embedded = Broker::on_loopback(network.ports[0], keys.identity.clone().map(|(certificate, _)| certificate));
-    let (broker, qos) =
-        (transport.broker.as_ref().unwrap_or(&embedded), rumqttc::qos(transport.qos).map_err(Error::failed)?);
     for &end in ends {
         let name = format!("mi{run}{}{}", if end.consumes { 'c' } else { 'p' }, end.link);
-        let (mut options, meter) = (broker.options(name, network.largest_packet())?, meter.clone());
+        let mut options = transport.broker.as_ref().unwrap_or(&embedded).options(name, network.largest_packet())?;
         if transport.broker.is_none() {
             let (user, password) = keys.user_and_password()?;
             options.set_credentials(user, password);
         }
-        options.set_socket_connector(move |host, network| {
-            let meter = meter.clone();
-            async move {
-                let stream = rumqttc::default_socket_connect(host, network).await?;
-                meter.watch(stream.local_addr()?.port(), end.link);
-                Ok(stream)
-            }
-        });
-        let ((client, mut events), (reads, writes), deliver) = (client(options), end.topics(), deliver.clone());
-        let (reads, subscriber) = (format!("{prefix}/{reads}"), client.clone());
-        runtime.spawn(async move {
-            let mut subscribed = true;
-            loop {
-                match events.poll().await {
-                    Ok(Event::Incoming(Packet::ConnAck(_))) => subscribed = false,
-                    Ok(Event::Incoming(Packet::Publish(message))) => deliver(end.link, &message.payload),
-                    Ok(_) => {}
-                    Err(_) => tokio::time::sleep(RETRY).await,
-                }
-                subscribed = subscribed || subscriber.try_subscribe(reads.as_str(), qos).is_ok();
-            }
-        });
-        clients.insert(end.link, (client, format!("{prefix}/{writes}")));
+        let route = Route::of(end, &format!("{prefix}/{}", end.link), &deliver, Some(&meter));
+        lines.insert(end.link, (route.writes.clone().unwrap_or_default(), connect(network, options, route)?));
     }
-    std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
-    Ok((Box::new(move |link, frame| publish(&clients[&link].0, &clients[&link].1, qos, frame)), meter))
+    Ok((Box::new(move |link, frame| lines[&link].1(&lines[&link].0, frame)), meter))
 }

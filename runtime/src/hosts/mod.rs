@@ -1,0 +1,82 @@
+//! A run on several hosts. Each supervises its own share, and tells the hub how that is going. The hub admits those
+//! whose plan is its own, gathers their measures, and says when the run is complete.
+
+mod hub;
+mod liaison;
+mod outline;
+mod share;
+mod spoke;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+
+use flow::plan::{Link, Plan};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::liaison::{Liaison, Situation};
+pub(crate) use self::outline::obstacle_to_edit;
+use crate::Error;
+use crate::links::Wire;
+use crate::transport::{Deliver, End, Meter, Network};
+
+/// A host that has been admitted, and the name of the hub's run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Meeting {
+    pub host: String,
+    pub run: String,
+}
+
+/// A process's ends, each with its link and the other host if that leads to one.
+fn ends<'a>(plan: &'a Plan, process: &str) -> impl Iterator<Item = (End, Link, Option<&'a str>)> {
+    let is_own = move |node: usize| plan.nodes[node].process == process;
+    let own = plan.links().into_iter().enumerate().filter(move |(_, link)| is_own(link.from.node) || is_own(link.to));
+    own.map(move |(at, link)| {
+        let consumes = is_own(link.to);
+        let other = plan.crossing(link).map(|hosts| hosts[usize::from(!consumes)].name.as_str());
+        (End { link: at, consumes }, link, other)
+    })
+}
+
+/// The other hosts with which a process has links.
+pub(crate) fn peers(plan: &Plan, process: &str) -> BTreeSet<String> {
+    ends(plan, process).filter_map(|(_, _, other)| other.map(String::from)).collect()
+}
+
+/// Opens a process's ends. Those that lead to another host wait for a meeting with it, and lose their frames until then.
+pub(crate) fn join(
+    plan: &Plan,
+    process: &str,
+    network: &Network,
+    deliver: Deliver,
+    meetings: mpsc::Receiver<Meeting>,
+) -> Result<(Wire, Meter), Error> {
+    let (far, near): (Vec<_>, Vec<_>) = ends(plan, process).partition(|(_, _, other)| other.is_some());
+    let (wire, meter) = network.join(&near.iter().map(|(end, ..)| *end).collect::<Vec<_>>(), deliver.clone())?;
+    if far.is_empty() {
+        return Ok((wire, meter));
+    }
+    let lines: Arc<BTreeMap<_, _>> = Arc::new(far.iter().map(|(end, ..)| (end.link, OnceLock::new())).collect());
+    let mut far: Vec<_> = far.into_iter().map(|(end, link, other)| (end, link, other.map(String::from))).collect();
+    let shared = Arc::new((plan.clone(), network.clone(), deliver, meter.clone(), lines.clone()));
+    thread::spawn(move || {
+        for Meeting { host, run } in meetings {
+            for (end, link, _) in far.extract_if(.., |(_, _, other)| other.as_ref() == Some(&host)) {
+                let (shared, run) = (shared.clone(), run.clone());
+                // A host that is away must not hold up the links to another.
+                thread::spawn(move || {
+                    let (plan, network, deliver, meter, lines) = &*shared;
+                    match network.join_far(plan, (end, link), &run, deliver, meter) {
+                        Ok(line) => drop(lines[&end.link].set(line)),
+                        Err(error) => crate::child::fail(error.to_string(), error.is_lasting()),
+                    }
+                });
+            }
+        }
+    });
+    let send = move |link, frame| match lines.get(&link) {
+        Some(line) => line.get().map_or((), |send| send(frame)),
+        None => wire(link, frame),
+    };
+    Ok((Box::new(send), meter))
+}

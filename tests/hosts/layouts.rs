@@ -1,0 +1,88 @@
+//! Where stages can be put, and what the hub then shows.
+
+use super::{HOSTS, Site, placed};
+use crate::support::{Desk, TINY, free_port, mosquitto};
+
+#[test]
+fn placing_stages_changes_no_prediction_and_compare_takes_the_direct_way_only_with_zenoh() {
+    let ((site, _), plain) = (Site::on_loopback(), Desk::with(TINY).run("out", ""));
+    assert_eq!(site.desk.run("local", "")["digest"], plain["digest"]);
+    site.finish(HOSTS.map(|host| (host, site.start("compare", host, "--repeats 1"))));
+    let [zenoh, mqtt] = ["cloud/zenoh-1", "cloud/mqtt-1"].map(|run| site.desk.summary(run));
+    for summary in [&zenoh, &mqtt] {
+        for key in ["digest", "rows", "rounds", "mcc", "lost"] {
+            assert_eq!(summary[key], plain[key], "{key}");
+        }
+        assert_eq!(summary["hosts"].as_array().unwrap().len(), 4);
+        for link in summary["links"].as_array().unwrap() {
+            assert!(link["wire_bytes"].as_u64() > link["payload_bytes"].as_u64(), "{link}");
+            assert!(link["rtt_us"]["p50"].as_u64() > Some(0), "{link}");
+        }
+    }
+    assert!(site.desk.read("cloud/zenoh-1/report.html").contains("trainers"));
+    assert!(site.log("alder").contains("`cloud` has the comparison"));
+}
+
+#[test]
+fn homes_that_do_everything_report_to_the_hub_unless_they_are_private() {
+    let (port, stages) = (free_port(), TINY.replace("]\ninputs", "]\nper_home = true\ninputs"));
+    let hosts = "[hosts]\ncloud = {}\nalder.houses = ['*1']\nbirch = { houses = ['*2'], private = true }\n";
+    let site = Site::new(&(hosts.to_owned() + stages.replace("step = ", "per_home = true\nstep = ").as_str()), None);
+    let (local, _broker) = (site.desk.run("local", ""), mosquitto(&site.desk, port, "allow_anonymous true"));
+    site.finish(
+        ["birch", "cloud", "alder"].map(|host| (host, site.start("node", host, &format!("--broker 127.0.0.1:{port}")))),
+    );
+    let (all, mut rounds) = (site.desk.predictions("local"), 0);
+    for (folder, house) in [("cloud", "simulated-01"), ("birch", "simulated-02")] {
+        let own: Vec<_> = all.iter().filter(|row| row.house == house).cloned().collect();
+        assert!(!own.is_empty() && site.desk.predictions(folder) == own, "{folder}");
+        let summary = site.desk.summary(folder);
+        assert_eq!(summary["houses"].as_object().unwrap().keys().collect::<Vec<_>>(), [house]);
+        assert_eq!(summary["houses"][house], local["houses"][house]);
+        rounds += summary["rounds"].as_u64().unwrap();
+    }
+    assert_eq!(local["rounds"], rounds);
+}
+
+#[test]
+fn an_evaluator_in_each_home_gives_the_central_ones_predictions() {
+    let pipeline = placed("cloud:1", "trainers:1").replace("[stages.evaluator]", "[stages.evaluator]\nper_home = true");
+    let (summary, plain) = (Desk::with(&pipeline).run("out", ""), Desk::with(TINY).run("out", ""));
+    assert_eq!(summary["digest"], plain["digest"]);
+    let marked = summary["links"].as_array().unwrap().iter().filter(|link| link["port"] == "marked");
+    let sent: Vec<_> = marked.map(|link| link["records"].as_u64().unwrap()).collect();
+    assert_eq!(sent.len(), 2);
+    assert!(sent.iter().all(|records| 10 * records < 6 * plain["rows"].as_u64().unwrap()), "{sent:?}");
+}
+
+#[test]
+fn homes_share_a_table_of_several_houses() {
+    let row =
+        |hour: u32| ["a", "b"].map(|house| format!("2024-03-01 {hour:02}:00,{house},{hour},{}\n", hour % 2)).concat();
+    let hosts = "[hosts]\ncloud.address = 'cloud:1'\nalder.houses = ['a']\nbirch.houses = ['b']\n";
+    let desk = Desk::with(&format!(
+        "{hosts}[stages.presence]\ndata = 'all.csv'\ngateway.per_home = true\ntrainer.models = ['lr']"
+    ));
+    desk.write(
+        "all.csv",
+        ["time,house,co2,occupancy\n".into()].into_iter().chain((0..24).map(row)).collect::<String>(),
+    );
+    let summary = desk.run("out", "");
+    assert_eq!((&summary["rows"], &summary["rejected"]), (&48.into(), &0.into()));
+}
+
+#[test]
+fn a_layout_that_cannot_work_is_explained() {
+    for (old, new, message) in [
+        ("host = 'trainers'", "host = 'trainer'", "there is no host `trainer`"),
+        ("cloud:1", "cloud", "this is no address that others can dial"),
+        ("'*-01'", "'*'", "the house `simulated-02` belongs to both `alder` and `birch`"),
+        ("'*-01'", "'other'", "the house `simulated-01` belongs to none of the homes"),
+        ("alder.", "Alder.", "`Alder` cannot be the name of a host"),
+        ("alder.houses", "alder.address = 'a:1'\nalder.houses", "a home only dials out"),
+        ("host = 'trainers'", "per_home = true", "it can run per home only if `batcher` does"),
+    ] {
+        let said = Desk::with(&placed("cloud:1", "trainers:1").replace(old, new)).fail("check pipeline.toml", 2);
+        assert!(said.contains(message), "{said}");
+    }
+}
