@@ -19,6 +19,7 @@ mod live;
 mod records;
 mod recovery;
 mod riot;
+mod scale;
 mod simulation;
 mod stored;
 mod support;

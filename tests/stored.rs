@@ -19,7 +19,7 @@ fn a_run_of_version_1_opens_whole_and_goes_on() {
     let (before, rounds) = (desk.predictions("out"), desk.rounds("out"));
     assert_eq!(
         (before.len(), rounds.len(), desk.summary("out")["digest"].as_str()),
-        (152, 9, Some("b30aac84d99f84c02f97ec546b7b4cc8"))
+        (170, 9, Some("34c0848a30034232e8042aeb43c7e57a"))
     );
     desk.succeed("export out/models/shared --to shared.onnx");
 

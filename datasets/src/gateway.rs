@@ -1,5 +1,6 @@
 //! The `gateway` kind for data that has an end: finds the houses, and gives them sources of rows.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
@@ -12,12 +13,15 @@ use crate::catalogue::Dataset;
 use crate::folder::Folder;
 use crate::layout::KEYS;
 use crate::replay::Replay;
-use crate::shaping::MAX_HOUSES;
 use crate::simulator::{Scenario, Simulator};
 use crate::sorting::Script;
+use crate::street::Street;
 use crate::{Field, Label, Layout, Proposal, Rows, Shapes, Shaping, Wishes};
 
 pub const KIND: Kind = Kind::new::<Described>("gateway", plan, open);
+
+/// Up to this many houses each have a process. More share one.
+const APART: usize = 32;
 
 /// Turns readings into one row per house and step.
 #[derive(schemars::JsonSchema)]
@@ -44,7 +48,11 @@ struct Settings {
 #[serde(rename_all = "lowercase")]
 enum Origin {
     Files(Script),
-    Simulated { scenario: Scenario, number: u32 },
+    /// Each house has a number, which decides its habits.
+    Simulated {
+        scenario: Scenario,
+        houses: BTreeMap<Key, u32>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,11 +85,17 @@ fn built_in(draft: &mut Draft, shapes: &Shapes, set: &Dataset, names: Vec<String
     // The houses of a public set that is not at hand are unknown.
     let own = if set == Dataset::simulated() { draft.own_houses(names.clone()) } else { names.clone() };
     let all = shapes.over(draft, set.shaping());
-    let member = |(number, name): (u32, String)| {
-        let feed = Feed { data: Origin::Simulated { scenario, number }, shaping: shapes.of(&name, &all) };
-        member(&vec![(name, feed.shaping.timezone.clone())], feed, Some(set), &Layout::default())
+    let numbers: BTreeMap<_, _> = names.iter().zip(0..).collect();
+    let member = |own: &[String]| {
+        let data = Origin::Simulated {
+            scenario,
+            houses: own.iter().map(|name| (name.as_str().into(), numbers[name])).collect(),
+        };
+        let shaping = if let [name] = own { shapes.of(name, &all) } else { all.clone() };
+        let zones = own.iter().map(|name| (name.clone(), shapes.zone(name, &all)));
+        member(&zones.collect(), Feed { data, shaping }, Some(set), &Layout::default())
     };
-    (0..).zip(names).filter(|(_, name)| own.contains(name)).map(member).collect()
+    own.chunks(if own.len() > APART { own.len() } else { 1 }).map(member).collect()
 }
 
 /// The files, and the settings for whatever is not written. Without fields, those are what `init` would write.
@@ -139,11 +153,11 @@ fn from_files(draft: &mut Draft, path: &Path, layout: Layout, shapes: &Shapes) -
     let (all, names) = (shapes.over(draft, usual), folder.houses()?);
     shapes.check_houses(draft, &names);
     check_sources(draft, &mut folder, &all)?;
-    let zone = |house: String| (shapes.timezones.get(&house).unwrap_or(&all.timezone).clone(), house);
+    let zone = |house: String| (shapes.zone(&house, &all), house);
     let elsewhere: Vec<_> =
         names.iter().filter(|house| draft.home.is_some_and(|own| !own.has(house))).cloned().collect();
     let houses: Houses = draft.own_houses(names).into_iter().map(zone).map(|(zone, house)| (house, zone)).collect();
-    let is_shared = houses.len() > MAX_HOUSES || folder.inputs.iter().any(|input| !input.roles.house.is_empty());
+    let is_shared = houses.len() > APART || folder.inputs.iter().any(|input| !input.roles.house.is_empty());
     let member = |houses: &[(String, String)]| {
         let inputs = folder.inputs.iter().filter(|input| is_shared || input.house == houses[0].0).cloned().collect();
         let is_zone_assumed = all.timezone == "UTC" && shapes.timezone.is_none() && shapes.timezones.is_empty();
@@ -164,7 +178,7 @@ fn from_files(draft: &mut Draft, path: &Path, layout: Layout, shapes: &Shapes) -
 fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let (Settings { data, simulator }, layout) = (draft.take(&["data", "simulator"])?, draft.take::<Layout>(&KEYS)?);
     let shapes = Shapes::read(draft)?;
-    draft.require(simulator.is_sound(), "simulator", "1 to 250 houses over 1 to 3,660 days");
+    draft.require(simulator.is_sound(), "simulator", "1 to 100,000 houses over 1 to 3,660 days");
     draft.require(layout.jitter.is_none_or(|jitter| jitter <= Span::seconds(30)), "jitter", "at most \"30s\"");
     let named = data.as_deref().and_then(Path::to_str).and_then(Dataset::named);
     let written = data.filter(|data| data != Path::new("simulated")).map(|data| draft.surroundings.folder.join(data));
@@ -177,7 +191,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         },
         (Some(path), ..) | (_, Some(path), _) => from_files(draft, &path, layout, &shapes),
         (None, None, _) => {
-            let names = (1..=simulator.houses.min(MAX_HOUSES as u32)).map(|number| format!("simulated-{number:02}"));
+            let names = (1..=if simulator.is_sound() { simulator.houses } else { 1 })
+                .map(|number| format!("simulated-{number:02}"));
             Ok(built_in(draft, &shapes, Dataset::simulated(), names.collect(), simulator))
         }
     };
@@ -190,10 +205,11 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
         Origin::Files(script) => {
             Operator::source(Rows::new(Replay::new(move || Ok(script.clone()), &shaping), &shaping))
         }
-        Origin::Simulated { scenario, number } => {
-            let house = Key::from(opening.node.member.as_deref().unwrap_or_default());
-            let simulator = Simulator::new(house, number, scenario, Seed(opening.plan.seed), shaping.clone());
-            Operator::source(Rows::new(simulator, &shaping))
+        Origin::Simulated { scenario, houses } => {
+            let rows = |(house, number)| {
+                Rows::new(Simulator::new(house, number, scenario, Seed(opening.plan.seed), shaping.clone()), &shaping)
+            };
+            Operator::source(Street::new(houses.into_iter().map(rows).collect()))
         }
     })
 }

@@ -26,6 +26,7 @@ mod simulator;
 mod sorting;
 mod spool;
 mod stamp;
+mod street;
 mod survey;
 mod table;
 mod training;

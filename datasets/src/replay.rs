@@ -21,11 +21,18 @@ pub(crate) struct Replay {
     shaping: Shaping,
     open: Option<Open>,
     position: Bookmark,
+    was_last: bool,
 }
 
 impl Replay {
     pub fn new(script: impl Fn() -> Result<Script, Error> + Send + 'static, shaping: &Shaping) -> Self {
-        Self { script: Box::new(script), shaping: shaping.clone(), open: None, position: Bookmark::default() }
+        Self {
+            script: Box::new(script),
+            shaping: shaping.clone(),
+            open: None,
+            position: Bookmark::default(),
+            was_last: false,
+        }
     }
 
     fn open(&mut self) -> Result<Open, Error> {
@@ -39,7 +46,8 @@ impl Replay {
         }
         let mut unpacker = Unpacker::default();
         for _ in 0..self.position.entries {
-            unpacker.read(&sorted.spool.take()?.ok_or(Error::Truncated)?)?;
+            let (head, _) = unpacker.read(&sorted.spool.take()?.ok_or(Error::Truncated)?)?;
+            sorted.admit(&head);
         }
         let houses =
             script.houses.iter().map(|(name, _)| script.key.as_ref().unwrap_or(name).as_str().into()).collect();
@@ -56,16 +64,21 @@ impl Readings for Replay {
         loop {
             self.position.send_rejects(&mut sorted.spool, out)?;
             let Some(entry) = sorted.spool.take()? else { return Ok(None) };
-            let (head, own) = unpacker.read(&entry)?;
+            let (file, (head, own)) = (entry.file, unpacker.read(&entry)?);
             self.position.entries += 1;
-            if !sorted.wild[head.house as usize].iter().any(|span| span.contains(&head.time)) {
+            if sorted.admit(&head) {
+                self.was_last = sorted.tame[head.house as usize] == 0 && script.has_own_logs();
                 samples.extend_from_slice(own);
                 return Ok(Some((houses[head.house as usize].clone(), head.time)));
             }
-            let origin = format!("{}:{}", script.inputs[entry.file].path.display(), head.line);
+            let origin = format!("{}:{}", script.inputs[file].path.display(), head.line);
             let reason = "its time is more than a year from the rest of the house's".into();
             out.effect(Effect::Reject(Reject { origin, reason, text: head.time.to_string() }));
         }
+    }
+
+    fn was_last(&self) -> bool {
+        self.was_last
     }
 
     fn progress(&self) -> f64 {

@@ -13,9 +13,6 @@ use stages::{FieldKind, MAX_FIELDS, Stream, Target};
 use crate::GATEWAY;
 use crate::mapping::{Channel, Field, Name, Names, slug};
 
-/// In a replay, each house may be a process with a connection of its own.
-pub(crate) const MAX_HOUSES: usize = 250;
-
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`label` must be a name in quotes, a list of them, or a table with `name` and `from`")]
 pub enum Label {
@@ -163,7 +160,11 @@ impl Shapes {
 
     /// One house's own shaping.
     pub fn of(&self, house: &str, all: &Shaping) -> Shaping {
-        Shaping { timezone: self.timezones.get(house).unwrap_or(&all.timezone).clone(), ..all.clone() }
+        Shaping { timezone: self.zone(house, all), ..all.clone() }
+    }
+
+    pub fn zone(&self, house: &str, all: &Shaping) -> String {
+        self.timezones.get(house).unwrap_or(&all.timezone).clone()
     }
 
     /// Reports the `timezones` of houses that are none of these.

@@ -38,6 +38,11 @@ pub(crate) struct Script {
 }
 
 impl Script {
+    /// Whether each house has files of its own, so that its log ends when they do.
+    pub fn has_own_logs(&self) -> bool {
+        self.history.is_none() && self.inputs.iter().all(|input| input.roles.house.is_empty())
+    }
+
     /// The fields that a series feeds.
     pub fn channels(&self, shaping: &Shaping, input: &Input, series: &str) -> Vec<Channel> {
         let names: Vec<_> = input.names(series).collect();
@@ -55,7 +60,18 @@ pub(crate) struct Sorted {
     pub spool: Spool,
     pub entries: u64,
     /// For each house, the spans of the few times that lie far from the rest.
-    pub wild: Vec<Vec<Range<Time>>>,
+    wild: Vec<Vec<Range<Time>>>,
+    /// For each house, how many of its entries lie outside those, and are still to come.
+    pub tame: Vec<u64>,
+}
+
+impl Sorted {
+    /// Counts an entry off, and returns whether its time is to be believed.
+    pub fn admit(&mut self, head: &Head) -> bool {
+        let is_tame = !self.wild[head.house as usize].iter().any(|span| span.contains(&head.time));
+        self.tame[head.house as usize] = self.tame[head.house as usize].saturating_sub(is_tame.into());
+        is_tame
+    }
 }
 
 /// What is known of a file beside its samples. It is gathered block by block.
@@ -225,6 +241,12 @@ pub(crate) fn sort(script: &Script, shaping: &Shaping) -> Result<Sorted, Error> 
         return Err(failure(&input.path, format!("it has no value of any field{}", first.unwrap_or_default())));
     }
     let of_house = |house| days.range((house, Time::START)..(house, Time::END)).map(|((_, day), count)| (*day, *count));
-    let wild = (0..script.houses.len() as u32).map(|house| wild_spans(&of_house(house).collect::<Vec<_>>())).collect();
-    Ok(Sorted { spool, entries: days.values().sum(), wild })
+    let sort_out = |house| {
+        let wild = wild_spans(&of_house(house).collect::<Vec<_>>());
+        let tame = of_house(house).filter(|(day, _)| !wild.iter().any(|span| span.contains(day)));
+        let tame: u64 = tame.map(|(_, count)| count).sum();
+        (wild, tame)
+    };
+    let (wild, tame) = (0..script.houses.len() as u32).map(sort_out).unzip();
+    Ok(Sorted { spool, entries: days.values().sum(), wild, tame })
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::dataflow::{Delay, Desk};
+use crate::dataflow::{Delay, Desk, Pieces};
 use crate::{Error, Listener, Output, Record, Service, Source, Time};
 
 /// A deterministic state machine. `self` holds the settings, and everything that changes is in `State`.
@@ -12,6 +12,9 @@ use crate::{Error, Listener, Output, Record, Service, Source, Time};
 /// bring records forward but never change which records are sent, or in what order.
 pub trait Stage: Send + 'static {
     type State: Default + Serialize + DeserializeOwned + Send;
+
+    /// Whether records of one time are merged in the order of their keys, rather than of their inputs.
+    const BY_KEY: bool = false;
 
     /// Takes one record from the input with this index.
     fn record(&self, state: &mut Self::State, input: usize, record: Record, out: &mut Output) -> Result<(), Error>;
@@ -83,12 +86,13 @@ pub(crate) enum Running {
 pub(crate) trait Machine: Send {
     fn record(&mut self, input: usize, record: Record, out: &mut Output) -> Result<(), Error>;
     fn wants(&self) -> Option<usize>;
+    fn by_key(&self) -> bool;
     fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error>;
     fn holds(&self) -> Option<Time>;
     fn retire(&mut self);
     fn carry(&mut self, latest: &[u8]) -> Result<(), Error>;
     fn figures(&self) -> serde_json::Value;
-    fn save(&self) -> Result<Vec<u8>, Error>;
+    fn save(&self, to: &mut Pieces) -> Result<(), Error>;
     fn restore(&mut self, state: &[u8]) -> Result<(), Error>;
 }
 
@@ -99,6 +103,10 @@ impl<S: Stage> Machine for (S, S::State) {
 
     fn wants(&self) -> Option<usize> {
         self.0.wants(&self.1)
+    }
+
+    fn by_key(&self) -> bool {
+        S::BY_KEY
     }
 
     fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error> {
@@ -122,8 +130,8 @@ impl<S: Stage> Machine for (S, S::State) {
         self.0.figures(&self.1)
     }
 
-    fn save(&self) -> Result<Vec<u8>, Error> {
-        Ok(postcard::to_vec(&self.1)?)
+    fn save(&self, to: &mut Pieces) -> Result<(), Error> {
+        Ok(postcard::to_extend(&self.1, to)?)
     }
 
     fn restore(&mut self, state: &[u8]) -> Result<(), Error> {

@@ -152,9 +152,18 @@ impl Files {
 
     /// Replaces a file in one step, so that a reader or a crash finds the old content or the new.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
+        self.replace_with(path, |draft| self.append(draft, bytes))
+    }
+
+    /// The same, with what `write` appends to the path that it is given.
+    pub(crate) fn replace_with(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&Path) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let draft = path.with_added_extension(UNFINISHED);
         self.remove(&draft)?;
-        self.append(&draft, bytes)?;
+        write(&draft)?;
         self.with(&draft, |draft| self.disk.sync(draft))?;
         self.change(path, |path| self.disk.rename(&self.path(&draft), path))?;
         lock(&self.unsynced).retain(|other| *other != draft && other != path);

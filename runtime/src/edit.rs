@@ -14,10 +14,11 @@ use flow::link::PROBE_INTERVAL;
 use flow::plan::{Node, Plan, Registry};
 use flow::{Record, Time};
 
+use crate::checkpoint::{Checkpoint, FORMAT};
 use crate::disk::{Files, lock};
 use crate::effects::Written;
 use crate::log::{self, Log};
-use crate::worker::{Checkpoint, FORMAT, Room, Worker, exits};
+use crate::worker::{Room, Worker, exits};
 use crate::{Error, layout};
 
 /// Links need a probe and its answer before they carry anything, so a lull this long shows that they are empty.
@@ -46,11 +47,15 @@ fn exchange(files: &Files, before: &Node, latest: &Snapshot, after: &Node) -> Re
     Ok(shelved.into_iter().find(|(basis, _)| *basis == new).map(|(_, snapshot)| snapshot))
 }
 
-/// Each process's checkpoint, and each live node's last record.
-type Drained = (Vec<Checkpoint>, BTreeMap<usize, Record>);
-
-/// Runs all of a plan's processes in this thread, without listening, until nothing moves.
-fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, clock: Time) -> Result<Drained, Error> {
+/// Runs all of a plan's processes in this thread, without listening, until nothing moves, and checkpoints them.
+/// Gives each live node's last record.
+fn drain(
+    plan: &Plan,
+    registry: &Registry,
+    files: &Files,
+    run: &str,
+    clock: Time,
+) -> Result<BTreeMap<usize, Record>, Error> {
     let (air, links, names, mut workers) =
         (Arc::new(Mutex::new(Vec::new())), plan.links(), plan.processes(), Vec::new());
     for (at, name) in names.iter().enumerate() {
@@ -79,8 +84,8 @@ fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, clock: Time
             receiver.inspect(|at| workers[*at].links.deliver(link, &frame, now));
         }
     }
-    let heard = workers.iter().flat_map(Worker::last_heard).collect();
-    Ok((workers.iter_mut().map(Worker::checkpoint).collect::<Result<_, _>>()?, heard))
+    workers.iter_mut().try_for_each(Worker::checkpoint)?;
+    Ok(workers.iter().flat_map(Worker::last_heard).collect())
 }
 
 /// Writes the first checkpoints of `new`, which must be of a later edition. Gives what the user should know.
@@ -93,8 +98,10 @@ pub fn carry(
     clock: Time,
 ) -> Result<Vec<String>, Error> {
     let (mut snapshots, mut written, mut results) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    let (checkpoints, heard) = drain(old, registry, files, run, clock)?;
-    for (process, checkpoint) in old.processes().into_iter().zip(checkpoints) {
+    let heard = drain(old, registry, files, run, clock)?;
+    for process in old.processes() {
+        let path = layout::checkpoint(old, process);
+        let checkpoint = Checkpoint::load(files, &path)?.ok_or_else(|| files.damaged(&path, flow::Error::Truncated))?;
         snapshots.extend(old.group(process).into_iter().zip(checkpoint.snapshots));
         written.extend(old.group(process).into_iter().zip(checkpoint.written));
         results.extend(exits(old, process).into_iter().map(|exit| layout::log(old, exit)).zip(checkpoint.extents));
@@ -130,9 +137,8 @@ pub fn carry(
         dataflow.inherit(new, old, &heritages)?;
         let extents =
             exits.iter().map(|exit| results.get(&layout::log(new, *exit)).copied().unwrap_or_default()).collect();
-        let checkpoint =
-            Checkpoint { snapshots: dataflow.save()?, extents, written: group.iter().map(written_before).collect() };
-        checkpoint.store(files, &layout::checkpoint(new, process))?;
+        let (path, written) = (layout::checkpoint(new, process), group.iter().map(written_before).collect());
+        Checkpoint::store(files, &path, &dataflow, Room::default().piece, written, extents)?;
     }
     let line = |(fate, nodes): (&str, Vec<&Node>)| {
         let names: Vec<_> =

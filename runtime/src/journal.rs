@@ -5,9 +5,9 @@ use flow::link::Log as _;
 use flow::plan::{OutletId, Plan};
 use flow::{Record, Schema, Time, batch};
 
+use crate::checkpoint::FORMAT;
 use crate::disk::Files;
 use crate::log::Log;
-use crate::worker::FORMAT;
 use crate::{Error, layout};
 
 const USUAL_BACKLOG: u64 = 1_000_000_000;

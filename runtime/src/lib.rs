@@ -2,6 +2,7 @@
 //! what they send, checkpoints, and moves frames over Zenoh or MQTT.
 
 pub mod bench;
+mod checkpoint;
 pub mod child;
 mod deliveries;
 pub mod disk;

@@ -3,17 +3,16 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use flow::dataflow::{Dataflow, Snapshot};
-use flow::format::Format;
+use flow::dataflow::Dataflow;
 use flow::link::{Delivery, Receiver, Sender};
 use flow::plan::{Link, OutletId, Plan, Registry};
 use flow::{Record, Seed, Start, Time, batch};
-use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::Checkpoint;
 use crate::disk::{Files, lock};
 use crate::effects::Written;
 use crate::errand::Errand;
@@ -21,8 +20,6 @@ use crate::journal::Journal;
 use crate::links::{Links, Outbound};
 use crate::log::{Extent, Log};
 use crate::{Error, layout};
-
-pub const FORMAT: Format = Format { name: "checkpoint", magic: *b"MICP", version: 1 };
 
 /// How much a process keeps on disk for its consumers.
 #[derive(Clone, Copy, Debug)]
@@ -33,27 +30,13 @@ pub struct Room {
     pub backlog: u64,
     /// The most records in one entry of a log.
     pub batch: usize,
+    /// A checkpoint writes a state in pieces of this many bytes.
+    pub piece: usize,
 }
 
 impl Default for Room {
     fn default() -> Self {
-        Self { segment: 4 << 20, backlog: 16 << 20, batch: batch::MAX_RECORDS }
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Checkpoint {
-    /// By node of the group.
-    pub(crate) snapshots: Vec<Snapshot>,
-    pub(crate) written: Vec<Written>,
-    /// By exit.
-    pub(crate) extents: Vec<Extent>,
-}
-
-impl Checkpoint {
-    pub(crate) fn store(&self, files: &Files, path: &Path) -> Result<(), Error> {
-        files.replace(path, &FORMAT.seal(self)?)?;
-        files.sync()
+        Self { segment: 4 << 20, backlog: 16 << 20, batch: batch::MAX_RECORDS, piece: 1 << 20 }
     }
 }
 
@@ -85,12 +68,9 @@ impl<'a> Worker<'a> {
 
         let (mut extents, mut written) = (vec![Extent::default(); exits.len()], vec![Written::default(); group.len()]);
         let path = layout::checkpoint(plan, process);
-        if let Some(bytes) = files.read(&path)? {
-            let restore = |checkpoint: Checkpoint| {
-                dataflow.restore(checkpoint.snapshots)?;
-                Ok((checkpoint.extents, checkpoint.written))
-            };
-            (extents, written) = FORMAT.open(&bytes).and_then(restore).map_err(|cause| files.damaged(&path, cause))?;
+        if let Some(checkpoint) = Checkpoint::load(&files, &path)? {
+            dataflow.restore(checkpoint.snapshots).map_err(|cause| files.damaged(&path, cause))?;
+            (extents, written) = (checkpoint.extents, checkpoint.written);
         }
         // A process that was killed may not have synced this checkpoint, and producers are about to rely on it.
         files.adopt(&path)?;
@@ -232,17 +212,15 @@ impl<'a> Worker<'a> {
     }
 
     /// Syncs all that was written, then records the state, and only then lets anything be forgotten.
-    pub fn checkpoint(&mut self) -> Result<Checkpoint, Error> {
+    pub fn checkpoint(&mut self) -> Result<(), Error> {
         self.flush()?;
         self.files.sync()?;
-        let written = self.written.values().cloned().collect();
-        let checkpoint = Checkpoint { snapshots: self.dataflow.save()?, extents: self.links.extents(), written };
-        checkpoint.store(&self.files, &self.checkpoint)?;
+        let (written, extents) = (self.written.values().cloned().collect(), self.links.extents());
+        Checkpoint::store(&self.files, &self.checkpoint, &self.dataflow, self.room.piece, written, extents.clone())?;
         let arrived = self.inbound.iter().map(|(at, link)| (*at, self.dataflow.inbox(link.to, link.input).arrived()));
-        self.links.checkpointed(&checkpoint.extents, &arrived.collect())?;
+        self.links.checkpointed(&extents, &arrived.collect())?;
         self.journals.iter_mut().try_for_each(|journal| journal.trim(&self.dataflow))?;
         self.errands.iter_mut().try_for_each(|errand| errand.trim(&mut self.dataflow))?;
-        self.written.values().try_for_each(|written| written.prune(&self.files))?;
-        Ok(checkpoint)
+        self.written.values().try_for_each(|written| written.prune(&self.files))
     }
 }

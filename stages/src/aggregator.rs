@@ -1,17 +1,31 @@
 //! Merges the rows of several houses into one stream, in time order.
 
 use flow::plan::{Draft, Kind, Member, Port, Spot};
-use flow::{Merge, Operator};
+use flow::{Error, Operator, Output, Record, Stage};
 use serde::{Deserialize, Serialize};
 
 use crate::Stream;
 
-pub const KIND: Kind = Kind::new::<Settings>("aggregator", plan, |_| Ok(Operator::stage(Merge))).reads(&["rows"]);
+pub const KIND: Kind = Kind::new::<Settings>("aggregator", plan, |_| Ok(Operator::stage(Aggregator))).reads(&["rows"]);
 
 /// Merges the rows of several houses into one stream, in time order.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Settings {}
+
+struct Aggregator;
+
+impl Stage for Aggregator {
+    type State = ();
+
+    /// So the stream is the same however its houses are spread over gateways.
+    const BY_KEY: bool = true;
+
+    fn record(&self, (): &mut (), _: usize, row: Record, out: &mut Output) -> Result<(), Error> {
+        out.send(0, row);
+        Ok(())
+    }
+}
 
 fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let settings: Settings = draft.settings()?;

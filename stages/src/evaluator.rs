@@ -8,7 +8,7 @@ use flow::{Error, Key, Operator, Output, Record, Schema, Span, Stage, Time, stat
 use models::Scorecard;
 use serde::{Deserialize, Serialize};
 
-use crate::predictor::Predictor;
+use crate::roster::Roster;
 use crate::round::SHARED;
 use crate::status::{Health, Status};
 use crate::{Example, Prediction, Stream, Target, prediction_columns, prediction_values};
@@ -67,7 +67,7 @@ struct Evaluator {
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    predictors: BTreeMap<Key, Predictor>,
+    predictors: Roster,
     /// Each house's last answer from the model that serves it.
     answers: BTreeMap<Key, Option<bool>>,
     is_at_mark: bool,
@@ -83,12 +83,13 @@ impl Stage for Evaluator {
     fn record(&self, state: &mut State, input: usize, record: Record, out: &mut Output) -> Result<(), Error> {
         if input == self.verdicts {
             state.is_at_mark = false;
-            if let Some(predictor) = record.values[0].unpack()? {
+            if state.predictors.appoint(&record.key, &record.values[0])? {
+                state.answers.remove(&record.key);
                 // A verdict for all houses also displaces their own models, which an edit may have left behind.
-                let is_unaffected = |house: &Key| *house != record.key && record.key.as_str() != SHARED;
-                state.answers.retain(|house, _| is_unaffected(house));
-                state.predictors.retain(|house, _| is_unaffected(house));
-                state.predictors.insert(record.key, predictor);
+                if record.key.as_str() == SHARED {
+                    state.answers.clear();
+                    state.predictors.retain(|key| *key == record.key);
+                }
             }
             return Ok(());
         }
@@ -97,7 +98,7 @@ impl Stage for Evaluator {
             state.cuts.insert(record.key, record.time);
             return Ok(());
         };
-        let predictor = state.predictors.get(&record.key).or_else(|| state.predictors.get(SHARED));
+        let predictor = state.predictors.get(record.key.as_str()).or_else(|| state.predictors.get(SHARED));
         let served =
             predictor.and_then(|predictor| predictor.serve(&example, state_of(&mut state.answers, &record.key)));
         // A forecast's label comes later, so only the report scores it.
@@ -140,7 +141,7 @@ impl Stage for Evaluator {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::predictor::Part;
+    use crate::predictor::{Part, Predictor};
     use crate::round::message;
     use crate::testing::{conform, example, minute};
 

@@ -19,6 +19,7 @@ mod outputs;
 pub mod payload;
 mod predictor;
 mod preprocessor;
+mod roster;
 mod round;
 mod routine;
 pub mod sensors;

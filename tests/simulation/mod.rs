@@ -19,7 +19,7 @@ use self::disk::FragileDisk;
 use crate::support::{Random, TINY, effort};
 
 /// Small enough for logs to roll over and for stages to be held back.
-const ROOM: Room = Room { segment: 600, backlog: 4000, batch: 50 };
+const ROOM: Room = Room { segment: 600, backlog: 4000, batch: 50, piece: 3000 };
 const TICK: Duration = Duration::from_millis(4);
 
 /// A frame on its way: its link, the process that sent it, and its bytes.

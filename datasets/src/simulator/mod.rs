@@ -3,11 +3,12 @@
 mod household;
 mod room;
 
+use std::ops::Range;
+
 use flow::{Error, Key, Output, Seed, Span, Time};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 use stages::gateway::Sample;
 
 use crate::messages::Messages;
@@ -34,7 +35,7 @@ impl Default for Scenario {
 
 impl Scenario {
     pub fn is_sound(&self) -> bool {
-        (1..=250).contains(&self.houses) && (1..=3660).contains(&self.days)
+        (1..=100_000).contains(&self.houses) && (1..=3660).contains(&self.days)
     }
 }
 
@@ -57,8 +58,15 @@ pub(crate) struct Simulator {
     seed: Seed,
     messages: Messages,
     position: Position,
-    /// The day's messages, and the room at its end.
-    today: Option<(Vec<(Time, Json)>, Room)>,
+    today: Option<Day>,
+}
+
+/// A day's messages, as samples, which take a small part of their memory.
+struct Day {
+    /// Each message's time, and where its samples are.
+    messages: Vec<(Time, Range<u32>)>,
+    samples: Vec<Sample>,
+    evening: Room,
 }
 
 impl Simulator {
@@ -75,19 +83,17 @@ impl Simulator {
         }
     }
 
-    /// Goes on to a day that has a message left.
-    fn live_on(&mut self) {
-        while self.position.day < self.days {
-            let Position { day, room, sent } = &self.position;
-            let (messages, evening) = self.today.get_or_insert_with(|| {
-                let mut room = room.clone();
-                (room.live(&self.household, *day, self.seed.named("weather")), room)
-            });
-            if *sent < messages.len() {
-                break;
-            }
-            (self.position, self.today) = (Position { day: day + 1, room: evening.clone(), sent: 0 }, None);
+    fn live_a_day(&mut self) -> Result<Day, Error> {
+        let (mut evening, mut samples) = (self.position.room.clone(), Vec::new());
+        let sent = evening.live(&self.household, self.position.day, self.seed.named("weather"));
+        let mut messages = Vec::with_capacity(sent.len());
+        for (time, message) in sent {
+            let first = samples.len() as u32;
+            self.messages.read(&message, &mut samples).map_err(Error::Failed)?;
+            messages.push((time, first..samples.len() as u32));
         }
+        samples.shrink_to_fit();
+        Ok(Day { messages, samples, evening })
     }
 }
 
@@ -97,18 +103,25 @@ fn time_of(day: u32, minute: u32) -> Time {
 
 impl Readings for Simulator {
     fn next(&mut self, samples: &mut Vec<Sample>, _: &mut Output) -> Result<Option<(Key, Time)>, Error> {
-        self.live_on();
-        let Some((time, message)) = self.today.as_ref().and_then(|(sent, _)| sent.get(self.position.sent)) else {
-            return Ok(None);
-        };
-        self.position.sent += 1;
-        self.messages.read(message, samples).map_err(Error::Failed)?;
-        Ok(Some((self.house.clone(), *time)))
+        while self.position.day < self.days {
+            let Some(today) = &self.today else {
+                self.today = Some(self.live_a_day()?);
+                continue;
+            };
+            if let Some((time, own)) = today.messages.get(self.position.sent) {
+                self.position.sent += 1;
+                samples.extend_from_slice(&today.samples[own.start as usize..own.end as usize]);
+                return Ok(Some((self.house.clone(), *time)));
+            }
+            self.position = Position { day: self.position.day + 1, room: today.evening.clone(), sent: 0 };
+            self.today = None;
+        }
+        Ok(None)
     }
 
     fn progress(&self) -> f64 {
         let share =
-            self.today.as_ref().map_or(0.0, |(messages, _)| self.position.sent as f64 / messages.len().max(1) as f64);
+            self.today.as_ref().map_or(0.0, |today| self.position.sent as f64 / today.messages.len().max(1) as f64);
         (f64::from(self.position.day) + share) / f64::from(self.days)
     }
 

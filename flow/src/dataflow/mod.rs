@@ -14,6 +14,7 @@ pub(crate) use self::desk::Desk;
 use self::digest::Digest;
 pub use self::inbox::Inbox;
 pub(crate) use self::loops::Delay;
+pub(crate) use self::snapshot::Pieces;
 pub use self::snapshot::{Heritage, Snapshot};
 use crate::plan::{OutletId, Plan, Registry};
 use crate::stage::Running;
@@ -90,10 +91,14 @@ impl Node {
 
     /// The input whose record is next: the one asked for, or else the earliest, with ties going to the first.
     /// If that input is empty, the stage waits, since its next record may still come before the others'.
-    fn next_input(&self) -> Option<usize> {
+    fn next_input<'a>(&'a self) -> Option<usize> {
         let Running::Stage(machine) = &self.running else { return None };
         if self.inboxes.len() == 1 {
             return Some(0);
+        }
+        if machine.by_key() {
+            let next = |inbox: &'a Inbox| (inbox.earliest(), inbox.queue.front().map(|record| &record.key));
+            return (0..self.forward).min_by_key(|&input| next(&self.inboxes[input]));
         }
         machine.wants().or_else(|| (0..self.forward).min_by_key(|&input| self.inboxes[input].earliest()))
     }

@@ -22,6 +22,32 @@ pub struct Snapshot {
     digest: Digest,
 }
 
+impl Snapshot {
+    /// Puts back what [`Dataflow::save_in_pieces`] gave away.
+    pub fn complete(&mut self, mut pieces: Vec<u8>) {
+        pieces.append(&mut self.state);
+        self.state = pieces;
+    }
+}
+
+/// Takes a state as it is serialised, and gives it away in pieces, so that a large one is never in memory twice.
+pub(crate) struct Pieces<'a> {
+    rest: Vec<u8>,
+    size: usize,
+    give: &'a mut dyn FnMut(&[u8]),
+}
+
+impl Extend<u8> for Pieces<'_> {
+    #[inline]
+    fn extend<I: IntoIterator<Item = u8>>(&mut self, bytes: I) {
+        self.rest.extend(bytes);
+        if self.rest.len() >= self.size {
+            (self.give)(&self.rest);
+            self.rest.clear();
+        }
+    }
+}
+
 /// What a node of an edited plan inherits.
 pub struct Heritage<'a> {
     /// Its counterpart in the old plan, and that node's snapshot.
@@ -33,17 +59,27 @@ pub struct Heritage<'a> {
 impl Dataflow {
     /// The state of every node. The exits and effects must have been emptied.
     pub fn save(&self) -> Result<Vec<Snapshot>, Error> {
-        let snapshot = |node: &Node| {
+        self.save_in_pieces(usize::MAX, |_, _| ())
+    }
+
+    /// Of a stage's state, pieces of about `size` bytes go to `give`, each after its node's position in the group.
+    /// Only the rest stays in its snapshot.
+    pub fn save_in_pieces(&self, size: usize, mut give: impl FnMut(usize, &[u8])) -> Result<Vec<Snapshot>, Error> {
+        let snapshot = |(at, node): (usize, &Node)| {
             let state = match &node.running {
                 Running::Source(source) => source.position()?,
-                Running::Stage(machine) => machine.save()?,
+                Running::Stage(machine) => {
+                    let mut pieces = Pieces { rest: Vec::new(), size, give: &mut |piece| give(at, piece) };
+                    machine.save(&mut pieces)?;
+                    pieces.rest
+                }
                 Running::Service(desk) => postcard::to_vec(&desk.ledger)?,
                 Running::Journal(_) | Running::Delay(_) => Vec::new(),
             };
             let (inboxes, sent, digest) = (node.inboxes.clone(), node.sent.clone(), node.digest.clone());
             Ok(Snapshot { state, inboxes, sent, watermark: node.watermark, stamp: node.stamp, digest })
         };
-        self.nodes.iter().map(snapshot).collect()
+        self.nodes.iter().enumerate().map(snapshot).collect()
     }
 
     pub fn restore(&mut self, snapshots: Vec<Snapshot>) -> Result<(), Error> {

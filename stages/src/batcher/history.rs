@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use flow::Seed;
+use flow::{Seed, Time};
 use models::Target;
 use serde::{Deserialize, Serialize};
 
@@ -19,25 +19,48 @@ struct Ticket {
     rank: f64,
     /// The logarithm of the row's weight.
     recency: f64,
-    case: Case,
+    time: Time,
+    label: f32,
+    minute_of_week: u16,
+    /// Which row of the reservoir's features is its own.
+    place: u16,
 }
 
 /// A priority sample (Duffield, Lund and Thorup, 2007), whose weights give unbiased sums over all rows.
 #[derive(Default, Serialize, Deserialize)]
 struct Reservoir {
     tickets: Vec<Ticket>,
+    /// Row after row, as little-endian `f32`. These are most of a run's memory, so they lie in one piece.
+    #[serde(with = "serde_bytes")]
+    features: Vec<u8>,
+    /// The bytes in a row.
+    width: usize,
+    /// The rows that no ticket has.
+    vacant: Vec<u16>,
     /// The lowest rank that was turned away.
     bar: Option<f64>,
 }
 
 impl Reservoir {
     fn add(&mut self, rank: f64, recency: f64, case: &Case, size: usize) {
+        let most = size + size / 8;
         if self.bar.is_none_or(|bar| rank < bar) {
-            self.tickets.push(Ticket { rank, recency, case: case.clone() });
+            self.width = 4 * case.features.len();
+            let place = self.vacant.pop().unwrap_or_else(|| {
+                let room = (most + 1).saturating_sub(self.tickets.len());
+                self.tickets.reserve_exact(room);
+                self.features.reserve_exact(room * self.width);
+                self.features.resize(self.features.len() + self.width, 0);
+                self.tickets.len() as u16
+            });
+            let cells = self.features[usize::from(place) * self.width..].as_chunks_mut().0;
+            cells.iter_mut().zip(&*case.features).for_each(|(cell, feature)| *cell = feature.to_le_bytes());
+            let Case { time, label, minute_of_week, .. } = *case;
+            self.tickets.push(Ticket { rank, recency, time, label, minute_of_week, place });
         }
-        if self.tickets.len() > size + size / 8 {
+        if self.tickets.len() > most {
             self.bar = self.bar_for(size);
-            self.tickets.truncate(size);
+            self.vacant.extend(self.tickets.drain(size..).map(|ticket| ticket.place));
         }
     }
 
@@ -52,9 +75,11 @@ impl Reservoir {
     /// Up to `size` rows. A new row that stands only for itself has weight 1.
     fn draw(&mut self, size: usize, now: f64) -> impl Iterator<Item = Case> {
         let least = self.bar_for(size).map_or(f64::NEG_INFINITY, |bar| -bar);
-        let weigh = move |ticket: &Ticket| Case {
-            weight: (ticket.recency.max(least) - now).exp() as f32,
-            ..ticket.case.clone()
+        let (features, width) = (&self.features, self.width);
+        let weigh = move |&Ticket { recency, time, label, minute_of_week, place, .. }: &Ticket| {
+            let cells = features[usize::from(place) * width..][..width].as_chunks().0;
+            let features = cells.iter().copied().map(f32::from_le_bytes).collect();
+            Case { time, features, minute_of_week, label, weight: (recency.max(least) - now).exp() as f32 }
         };
         self.tickets.iter().take(size).map(weigh)
     }
@@ -82,6 +107,11 @@ pub struct History {
 impl History {
     pub fn rows(&self) -> u64 {
         self.classes.iter().map(|class| class.seen).sum()
+    }
+
+    /// The rows from which others can learn.
+    pub fn teaches(&self) -> u64 {
+        if self.varies { self.rows() } else { 0 }
     }
 
     pub fn add(&mut self, case: Case, batcher: &Batcher, seed: Seed) {
@@ -140,7 +170,7 @@ mod tests {
         for at in 0..100_000 {
             let case = Case {
                 time: minute(at),
-                features: [].into(),
+                features: [at as f32, -1.0].into(),
                 minute_of_week: 0,
                 label: is_present(at).into(),
                 weight: 1.0,
@@ -149,6 +179,7 @@ mod tests {
         }
         assert!(history.classes.iter().all(|class| class.kept.tickets.len() < 600));
         let sample = history.draw(1000);
+        assert!(sample.iter().all(|case| minute(case.features[0] as i64) == case.time && case.features[1] == -1.0));
         for label in [false, true] {
             let weights: Vec<_> = sample
                 .iter()

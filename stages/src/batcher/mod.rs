@@ -105,6 +105,8 @@ struct Batcher {
 struct State {
     rounds: u32,
     labelled_rows: u64,
+    /// Those of them from which other houses can learn.
+    teaching_rows: u64,
     histories: BTreeMap<Key, History>,
     schedules: BTreeMap<Key, Schedule>,
     /// Each house's rows whose label lies a horizon ahead.
@@ -154,7 +156,10 @@ impl Batcher {
         }
         if let Some(case) = Example::read(&row).and_then(|example| self.pair(state, &row, example)) {
             let key = if self.settings.per_house { &row.key } else { &Key::default() };
-            state_of(&mut state.histories, key).add(case, self, self.seed.named(key.as_str()));
+            let history = state_of(&mut state.histories, key);
+            state.teaching_rows -= history.teaches();
+            history.add(case, self, self.seed.named(key.as_str()));
+            state.teaching_rows += history.teaches();
             state.labelled_rows += 1;
         }
         out.send(MARKED, row);
@@ -188,23 +193,19 @@ impl Batcher {
             .and_then(|schedule| schedule.cut)
             .is_some_and(|cut| now.labelled_rows > cut.labelled_rows);
         let trains = has_news && (!is_pooled || is_needed());
-        let taught = |is_own: bool| -> u64 {
-            let teachers =
-                state.histories.iter().filter(|(house, history)| (*house == key) == is_own && history.varies);
-            teachers.map(|(_, history)| history.rows()).sum()
-        };
-        let has_neighbours = 2 * taught(false) > taught(true);
+        let own = state.histories.get(key).map_or(0, History::teaches);
+        let has_neighbours = 2 * (state.teaching_rows - own) > own;
         let fresh = state.histories.get_mut(key).map(History::take_fresh).unwrap_or_default();
 
         let schedule = state_of(&mut state.schedules, key);
         (schedule.cut, schedule.awaits_advice) = (Some(now), self.advice.is_some());
         let mut round = None;
         if trains {
-            let teaches = |(house, history): &(&Key, &mut History)| {
-                if is_pooled { history.varies } else { *house == key }
+            let mut histories: Vec<_> = if is_pooled {
+                state.histories.values_mut().filter(|history| history.varies).collect()
+            } else {
+                state.histories.get_mut(key).into_iter().collect()
             };
-            let mut histories: Vec<_> =
-                state.histories.iter_mut().filter(teaches).map(|(_, history)| history).collect();
             let each = (self.settings.rows / histories.len().max(1)).max(2);
             let mut cases: Vec<_> = histories.iter_mut().flat_map(|history| history.draw(each)).collect();
             cases.sort_by_key(|case| case.time);

@@ -5,16 +5,16 @@ mod decision;
 mod scores;
 mod seat;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Draft, Kind, Member, Node, Opening, Port};
-use flow::{Effect, Error, Key, Operator, Output, Record, Schema, Stage, Time, Type, Value};
+use flow::{Effect, Error, Key, Operator, Output, Record, Schema, Stage, Time, Type, Value, state_of};
 use serde::{Deserialize, Serialize};
 
 use self::contest::{Contest, Entrant};
 pub use self::decision::{Decision, Score};
-use self::seat::{Seat, importance};
+use self::seat::{Seat, Seats, importance};
 use crate::outputs::sigmoid;
 use crate::predictor::Predictor;
 use crate::round::{Advice, Answer, Brief, Occasion, Round, SHARED, message};
@@ -87,9 +87,11 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
     let is_first = opening.plan.first_of_kind(KIND.name).any(|node| node == opening.id);
     let trainer = |(input, node): (usize, &Node)| (node.name.clone(), (input, model_name(node, all()).into()));
     let (trainers, briefs) = (opening.inputs("answers").map(trainer).collect(), opening.input("briefs")?);
+    let mut stream: Stream = opening.about("briefs")?;
     Ok(Operator::stage(Comparator {
         settings: opening.settings()?,
-        stream: opening.about("briefs")?,
+        houses: std::mem::take(&mut stream.houses),
+        stream,
         briefs,
         trainers,
         folder: folder((!is_first).then_some(&opening.node.stage), opening.node.home.as_deref()),
@@ -100,6 +102,8 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
 struct Comparator {
     settings: Settings,
     stream: Stream,
+    /// The stream's, which are kept apart so that it is cheap to copy.
+    houses: BTreeMap<Key, String>,
     briefs: usize,
     folder: PathBuf,
     /// The outlet that takes its rounds to the hub, if it runs elsewhere.
@@ -110,7 +114,9 @@ struct Comparator {
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    seats: BTreeMap<Key, Seat>,
+    seats: Seats,
+    /// Each key's stored models that were not promoted, and those that were.
+    files: BTreeMap<Key, [VecDeque<PathBuf>; 2]>,
     /// The brief that is being answered, and the answers so far.
     open: Option<(Brief, Vec<Answer>)>,
     rounds: u32,
@@ -160,11 +166,10 @@ impl Comparator {
 
     fn store(
         &self,
-        seat: &mut Seat,
+        files: &mut VecDeque<PathBuf>,
         key: &Key,
         time: Time,
         predictor: &Predictor,
-        is_promoted: bool,
         out: &mut Output,
     ) -> Result<PathBuf, Error> {
         let folder = if key.as_str() == SHARED {
@@ -172,12 +177,13 @@ impl Comparator {
         } else {
             Path::new("models/houses").join(key.file_name())
         };
-        let (path, mut stream) =
-            (self.folder.join(folder).join(format!("round-{:06}.model", predictor.round)), self.stream.clone());
-        stream.history = None;
-        stream.houses.retain(|house, _| house == key || key.as_str() == SHARED);
+        let path = self.folder.join(folder).join(format!("round-{:06}.model", predictor.round));
+        let houses = match key.as_str() {
+            SHARED => self.houses.clone(),
+            _ => self.houses.get(key).map(|zone| (key.clone(), zone.clone())).into_iter().collect(),
+        };
+        let stream = Stream { houses, history: None, ..self.stream.clone() };
         out.effect(Effect::Store(path.clone(), SavedModel::seal(&stream, time, predictor)?));
-        let files = &mut seat.files[usize::from(is_promoted)];
         files.retain(|file| *file != path);
         files.push_back(path.clone());
         files.drain(..files.len().saturating_sub(self.settings.keep)).for_each(|old| out.effect(Effect::Remove(old)));
@@ -202,7 +208,7 @@ impl Comparator {
                 Err(reason) => drop(decision.absent.insert(name.clone(), reason)),
             }
         }
-        let mut seat = state.seats.remove(key).unwrap_or_default();
+        let mut seat = state.seats.take(key)?;
         let (served, was_borrowing) = (seat.serving().map(|predictor| predictor.round), seat.borrowed.is_some());
         let (live_loss, live_score_fell) =
             seat.review(&brief.fresh, brief.round.as_ref().map_or(0.0, |round| round.hours));
@@ -217,7 +223,7 @@ impl Comparator {
 
         // A house that has once been served by its own model does not go back.
         let may_borrow = (was_borrowing || served.is_none()) && brief.has_neighbours && seat.lead <= 0.0;
-        seat.borrowed = state.seats.get(SHARED).filter(|_| may_borrow).and_then(|shared| shared.champion.clone());
+        seat.borrowed = state.seats.shared().filter(|_| may_borrow && key.as_str() != SHARED);
         let change = match (was_borrowing, &seat.borrowed) {
             (true, None) if !brief.has_neighbours => Some("the house has outgrown what others can teach it"),
             (true, None) => Some("the house's own model has beaten the shared one on new rows"),
@@ -226,11 +232,9 @@ impl Comparator {
         };
         let reasons: Vec<_> =
             [decision.reason.as_str()].into_iter().filter(|reason| !reason.is_empty()).chain(change).collect();
-        let successor = seat.serving().filter(|predictor| Some(predictor.round) != served).cloned();
-        let file = successor
-            .as_ref()
-            .map(|predictor| self.store(&mut seat, key, time, predictor, decision.promoted, out))
-            .transpose()?;
+        let successor = seat.serving().filter(|predictor| Some(predictor.round) != served);
+        let files = &mut state_of(&mut state.files, key)[usize::from(decision.promoted)];
+        let file = successor.map(|predictor| self.store(files, key, time, predictor, out)).transpose()?;
         if brief.round.is_some() || file.is_some() {
             let parts = seat.serving().into_iter().flat_map(|predictor| &predictor.parts);
             let routine = seat.serving().and_then(|predictor| Some(("routine".into(), predictor.routine.as_ref()?.0)));
@@ -265,8 +269,7 @@ impl Comparator {
         let champion = seat.champion.as_ref().filter(|_| !is_broken).map(trainers);
         let independent = seat.champion.is_some() && seat.borrowed.is_none();
         out.send(ADVICE, message(key, time, &Advice { champion, live_score_fell, independent })?);
-        state.seats.insert(key.clone(), seat);
-        Ok(())
+        state.seats.put(key, seat)
     }
 }
 
@@ -290,9 +293,8 @@ impl Stage for Comparator {
     }
 
     /// The stored models are still pruned in their turn.
-    fn carry(&self, mut applying: State, latest: State) -> State {
-        latest.seats.into_iter().for_each(|(key, seat)| applying.seats.entry(key).or_default().files = seat.files);
-        State { rounds: latest.rounds, ..applying }
+    fn carry(&self, applying: State, latest: State) -> State {
+        State { rounds: latest.rounds, files: latest.files, ..applying }
     }
 
     fn figures(&self, state: &State) -> serde_json::Value {

@@ -1,14 +1,15 @@
 //! Which model serves one key: its own champion, or the shared one until its own has proved better.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use flow::{Error, Key, Value};
 use serde::{Deserialize, Serialize};
 
 use super::contest::Entrant;
 use crate::outputs::loss;
 use crate::predictor::{Part, Predictor};
-use crate::round::{Case, Round};
+use crate::round::{Case, Round, SHARED};
 use crate::watch::Watch;
 
 /// Standard deviations by which the live loss must exceed its usual level.
@@ -22,12 +23,42 @@ pub struct Seat {
     /// The best score of any contest.
     pub record: Option<f64>,
     /// The shared model, while it serves the house.
-    pub borrowed: Option<Predictor>,
+    #[serde(skip)]
+    pub borrowed: Option<Arc<Predictor>>,
     /// How much lower the champion's loss has been than the shared model's, summed over their days.
     pub lead: f64,
     live: Watch,
-    /// The stored models that were not promoted, and those that were.
-    pub files: [VecDeque<PathBuf>; 2],
+}
+
+/// All seats between their rounds.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Seats {
+    /// Each is packed, since a model that has predicted may be twice as large. Beside it is the round of the shared
+    /// model that it has borrowed.
+    packed: BTreeMap<Key, (Value, Option<u32>)>,
+    /// By round, the latest shared model and any that still serves a house.
+    shared: BTreeMap<u32, Arc<Predictor>>,
+}
+
+impl Seats {
+    pub fn take(&mut self, key: &Key) -> Result<Seat, Error> {
+        let Some((seat, loan)) = self.packed.remove(key) else { return Ok(Seat::default()) };
+        Ok(Seat { borrowed: loan.and_then(|round| self.shared.get(&round).cloned()), ..seat.unpack()? })
+    }
+
+    pub fn put(&mut self, key: &Key, seat: Seat) -> Result<(), Error> {
+        self.packed.insert(key.clone(), (Value::pack(&seat)?, seat.borrowed.map(|shared| shared.round)));
+        if let Some(champion) = seat.champion.filter(|_| key.as_str() == SHARED) {
+            let loans: BTreeSet<_> = self.packed.values().filter_map(|(_, loan)| *loan).collect();
+            self.shared.retain(|round, _| loans.contains(round));
+            self.shared.insert(champion.round, champion.into());
+        }
+        Ok(())
+    }
+
+    pub fn shared(&self) -> Option<Arc<Predictor>> {
+        self.shared.values().next_back().cloned()
+    }
 }
 
 fn mean_loss(predictor: &Predictor, cases: &[Case]) -> Option<f64> {
@@ -40,13 +71,14 @@ fn mean_loss(predictor: &Predictor, cases: &[Case]) -> Option<f64> {
 
 impl Seat {
     pub fn serving(&self) -> Option<&Predictor> {
-        self.borrowed.as_ref().or(self.champion.as_ref())
+        self.borrowed.as_deref().or(self.champion.as_ref())
     }
 
     /// Scores the models on rows that neither has learnt from. Gives the loss of the one that served them, and
     /// whether the champion's was unusually high. A lead counts only once the house has a day's `hours` of labels.
     pub fn review(&mut self, fresh: &[Case], hours: f32) -> (Option<f64>, bool) {
-        let [own, borrowed] = [&self.champion, &self.borrowed].map(|predictor| mean_loss(predictor.as_ref()?, fresh));
+        let [own, borrowed] =
+            [self.champion.as_ref(), self.borrowed.as_deref()].map(|predictor| mean_loss(predictor?, fresh));
         self.lead += own.zip(borrowed).filter(|_| hours >= 24.0).map_or(0.0, |(own, borrowed)| borrowed - own);
         (borrowed.or(own), own.is_some_and(|own| self.live.surprise(own) > FALL))
     }
