@@ -4,7 +4,7 @@ use crate::support::{Desk, TINY, data};
 
 #[test]
 fn every_example_is_written_once_and_is_sound() {
-    for example in ["", "paper", "uci-occupancy", "uci-room", "home", "dataflow", "mqtt-to-postgres"] {
+    for example in ["", "paper", "uci-occupancy", "uci-room", "home", "dataflow", "mqtt-to-postgres", "distributed"] {
         let desk = Desk::empty();
         desk.succeed(&format!("init {example}"));
         assert!(

@@ -58,7 +58,7 @@ pub fn main(arguments: Arguments, registry: &Registry) -> Result<(), Failure> {
                 summary: Summary::of(&run, true)?,
                 measures: run.measures()?,
                 moments: progress.into_moments(),
-                hops: transport.hops(),
+                hops: plan.links().into_iter().map(|link| transport.hops_of(&plan, link)).collect(),
             });
             run.finish()?;
         }

@@ -71,6 +71,8 @@ enum Example {
     Dataflow,
     /// A bridge from MQTT to a table
     MqttToPostgres,
+    /// A gateway in each home, and trainers in a data centre
+    Distributed,
     /// The published protocol, as a baseline
     Paper,
     /// The best defaults, for UCI Occupancy Detection
@@ -211,6 +213,7 @@ fn example(example: Example) -> (String, String) {
         Example::MqttToPostgres => {
             (include_str!("../../pipelines/mqtt-to-postgres.toml"), "MQTT_URL=… DATABASE_URL=… ")
         }
+        Example::Distributed => (include_str!("../../pipelines/distributed.toml"), ""),
         Example::Paper => (include_str!("../../pipelines/paper.toml"), ""),
         Example::UciOccupancy => {
             (include_str!("../../pipelines/uci-occupancy.toml"), "mlflow-iot datasets fetch uci-occupancy && ")

@@ -35,12 +35,8 @@ fn metrics(plan: &Plan, measures: &Measures) -> String {
     family("restarts_total", "Restarts.", processes(|own| own.restarts as f64));
     family("rejected_total", "Input that could not be used.", processes(|own| own.rejected as f64));
     let ends = |link: flow::plan::Link| {
-        [
-            label("from", &plan.nodes[link.from.node].name),
-            label("to", &plan.nodes[link.to].name),
-            label("port", &plan.outlet(link.from).port),
-        ]
-        .join(",")
+        let [from, to] = plan.names(link);
+        [label("from", from), label("to", to), label("port", &plan.outlet(link.from).port)].join(",")
     };
     let links = |of: fn(&runtime::LinkMeasures) -> Option<f64>| {
         plan.links().into_iter().zip(&measures.links).filter_map(|(link, own)| Some((ends(link), of(own)?))).collect()

@@ -141,9 +141,10 @@ fn judge(tallies: &Tallies, models: &[&Latest], horizon: Option<Span>) -> Judgem
 }
 
 fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkMeasures) -> LinkSummary {
+    let [from, to] = plan.names(link).map(String::from);
     LinkSummary {
-        from: plan.nodes[link.from.node].name.clone(),
-        to: plan.nodes[link.to].name.clone(),
+        from,
+        to,
         port: plan.outlet(link.from).port.clone(),
         records: measures.standings[link.to].taken[link.input],
         messages: measured.messages,

@@ -124,7 +124,7 @@ fn an_unknown_host_and_a_wrong_or_expired_certificate_are_named() {
     assert!(fail("--host aldr").contains("has no host `aldr`; did you mean `alder`?"));
     assert!(fail("--host alder --certificates certificates/birch").contains("belongs to `birch`, not to `alder`"));
     assert!(fail("--host alder --certificates none").contains("none/certificate.pem"));
-    let renew = "x509 -in certificates/alder/certificate.pem -CA certificates/authority.pem -CAkey certificates/authority.key \
+    let renew = "x509 -new -subj /CN=alder -key certificates/alder/key.pem \
                  -days -1 -out certificates/alder/certificate.pem";
     assert!(
         Command::new("openssl")

@@ -195,6 +195,17 @@ impl Plan {
         &self.nodes[writer(&self.nodes, outlet)]
     }
 
+    /// What users call the nodes at the ends of a link, whatever checks its records on the way.
+    pub fn names(&self, link: Link) -> [&str; 2] {
+        [self.writer(link.from), &self.nodes[self.beyond(link.to)]].map(|node| node.name.as_str())
+    }
+
+    /// The node itself, or if it only checks records for another, that one.
+    fn beyond(&self, node: usize) -> usize {
+        let reader = || self.readers(OutletId { node, outlet: 0 }).next().map(|(reader, _)| reader);
+        (self.nodes[node].kind == crate::wiring::SHARE).then(reader).flatten().unwrap_or(node)
+    }
+
     /// The nodes of the first stage of this kind, in all its copies.
     pub fn first_of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = usize> {
         let all = move || self.of_kind(kind).filter(|node| !self.nodes[*node].helper);

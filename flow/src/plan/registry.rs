@@ -150,13 +150,9 @@ impl Opening<'_> {
     /// The outlets of a port, each with a node that reads it. A split port has one outlet per reader.
     pub fn readers(&self, port: &str) -> impl Iterator<Item = (usize, &Node)> {
         let outlets = (0..self.node.outlets.len()).filter(move |&outlet| self.node.outlets[outlet].port == port);
-        let beyond = |node: usize| {
-            let next = self.plan.readers(OutletId { node, outlet: 0 }).next();
-            next.filter(|_| self.plan.nodes[node].kind == wiring::SHARE).map_or(node, |(next, _)| next)
-        };
         outlets.flat_map(move |outlet| {
             let readers = self.plan.readers(OutletId { node: self.id, outlet });
-            readers.map(move |(node, _)| (outlet, &self.plan.nodes[beyond(node)]))
+            readers.map(move |(node, _)| (outlet, &self.plan.nodes[self.plan.beyond(node)]))
         })
     }
 }

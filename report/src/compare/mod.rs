@@ -23,8 +23,8 @@ pub struct Trial {
     pub summary: Summary,
     pub measures: Measures,
     pub moments: Vec<Moment>,
-    /// The connections that each message crossed.
-    pub hops: u32,
+    /// By link, the connections that each message crossed.
+    pub hops: Vec<u32>,
 }
 
 #[derive(Serialize)]
@@ -62,6 +62,8 @@ impl Trial {
             |of: fn(&runtime::ProcessMeasures) -> f64| self.measures.processes.values().map(of).sum::<f64>();
         let (payload, wire, messages) =
             (links(|link| link.payload_bytes), links(|link| link.wire_bytes), links(|link| link.messages));
+        let each_hop =
+            self.measures.links.iter().zip(&self.hops).map(|(own, hops)| own.wire_bytes as f64 / f64::from(*hops));
         let totals = [
             ("run time, s", self.summary.seconds),
             ("CPU time, s", processes(|process| process.cpu_seconds)),
@@ -69,7 +71,7 @@ impl Trial {
             ("payload, MB", payload / 1e6),
             ("wire, MB", wire / 1e6),
             ("messages", messages),
-            ("overhead per message and hop, B", (wire / f64::from(self.hops) - payload) / messages),
+            ("overhead per message and hop, B", (each_hop.sum::<f64>() - payload) / messages),
         ];
         let totals = totals.map(|(name, value)| (name.to_owned(), value.is_finite().then_some(value)));
         [

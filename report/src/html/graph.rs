@@ -13,7 +13,8 @@ const LINE: usize = 15;
 const GAP: usize = 16;
 
 pub fn graph(plan: &Plan, measures: &Measures) -> String {
-    let stages: Vec<_> = plan.nodes.chunk_by(|a, b| a.stage == b.stage).collect();
+    let stages: Vec<_> =
+        plan.nodes.chunk_by(|a, b| a.stage == b.stage).filter(|nodes| nodes.iter().any(|node| !node.helper)).collect();
     let place = |node: usize| stages.iter().position(|nodes| nodes[0].stage == plan.nodes[node].stage).unwrap_or(0);
     let mut arrows: Vec<_> = plan
         .edges()

@@ -35,7 +35,7 @@ impl Places {
         }
     }
 
-    pub fn take(&self, measures: &Measures) -> Share {
+    pub fn take(&self, measures: &Measures, with_links: bool) -> Share {
         let standing = |node: &usize| {
             let own = measures.standings[*node].clone();
             // A count of the rows with presence would tell when someone is at home.
@@ -44,7 +44,7 @@ impl Places {
         Share {
             standings: self.nodes.iter().map(standing).collect(),
             processes: measures.processes.clone(),
-            links: self.links.iter().map(|(link, _)| measures.links[*link].clone()).collect(),
+            links: self.links.iter().filter(|_| with_links).map(|(link, _)| measures.links[*link].clone()).collect(),
         }
     }
 

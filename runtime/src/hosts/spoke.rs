@@ -22,6 +22,8 @@ const LIVE_INTERVAL: Duration = Duration::from_secs(3);
 const GRACE: Duration = Duration::from_secs(2);
 /// For how long the final measures are offered. A hub that has them may be gone before its answer arrives.
 const FAREWELL: Duration = Duration::from_secs(15);
+/// The figures of links are most of a word, and are sent less often as a live run gets older.
+const LONGEST_LINK_INTERVAL: Duration = Duration::from_secs(900);
 const MOST_SIGHTINGS: usize = 500;
 
 /// Why each Zenoh router that this host dials cannot be reached.
@@ -41,7 +43,10 @@ pub(crate) struct Spoke<'a> {
     outline: Outline,
     places: Places,
     is_admitted: bool,
+    began: Instant,
     spoke: Option<Instant>,
+    /// When it last sent the figures of its links.
+    detailed: Instant,
     /// When the hub last answered, or at first so long ago that it gets only the grace.
     answered: Instant,
     obstacles: Arc<Mutex<Obstacles>>,
@@ -78,7 +83,7 @@ impl<'a> Spoke<'a> {
         let crossings =
             plan.links().into_iter().filter_map(|link| plan.crossing(link)).filter(|ends| ends.contains(&own));
         let routers: BTreeMap<_, _> =
-            crossings.map(|ends| network.via(plan, ends)).map(|via| (&via.name, via)).collect();
+            crossings.map(|ends| network.transport.via(plan, ends)).map(|via| (&via.name, via)).collect();
         let routers = routers.into_values().filter(|via| ![own, hub].contains(via)).cloned().collect();
         let (network, first, weak) = (network.clone(), hub.clone(), Arc::downgrade(&obstacles));
         thread::spawn(move || watch(network, routers, first, weak));
@@ -91,19 +96,21 @@ impl<'a> Spoke<'a> {
             outline: Outline::of(plan, &own.name, speed),
             places: Places::of(plan, own),
             is_admitted: false,
+            began: Instant::now(),
             spoke: None,
-            answered: Instant::now().checked_sub(SILENCE - GRACE / 2).unwrap_or(Instant::now()),
+            detailed: Instant::now(),
+            answered: Instant::now().checked_sub(SILENCE - 3 * GRACE / 2).unwrap_or(Instant::now()),
             obstacles,
             told: BTreeMap::new(),
         })
     }
 
-    fn word(&self, measures: &Measures) -> Word {
+    fn word(&self, measures: &Measures, with_links: bool) -> Word {
         Word {
             runs: (self.names.1.clone(), self.peers.runs.get(&self.hub.name).cloned()),
             hash: self.outline.hash(),
             outline: (!self.is_admitted).then(|| self.outline.clone()),
-            share: self.places.take(measures),
+            share: self.places.take(measures, with_links),
             sightings: Vec::new(),
             next_time: None,
             is_done: self.peers.is_complete,
@@ -172,7 +179,10 @@ impl<'a> Spoke<'a> {
             let mut sightings = std::mem::take(situation.sightings);
             sightings.truncate(MOST_SIGHTINGS);
             let (next_time, is_done) = (situation.next_time, situation.is_done);
-            self.channel.send(&self.names.0, &Word { sightings, next_time, is_done, ..self.word(situation.measures) });
+            let is_due = self.detailed.elapsed() >= (self.began.elapsed() / 10).min(LONGEST_LINK_INTERVAL);
+            let word = self.word(situation.measures, is_due || !self.run.plan.is_live());
+            self.channel.send(&self.names.0, &Word { sightings, next_time, is_done, ..word });
+            self.detailed = if is_due { Instant::now() } else { self.detailed };
             self.spoke = Some(Instant::now());
         }
         // The hub sets the pace.
@@ -181,7 +191,7 @@ impl<'a> Spoke<'a> {
     }
 
     pub(super) fn part(&mut self, measures: &Measures) {
-        let (began, word) = (Instant::now(), self.word(measures));
+        let (began, word) = (Instant::now(), self.word(measures, true));
         while began.elapsed() < FAREWELL {
             self.channel.send(&self.names.0, &word);
             thread::sleep(INTERVAL / 2);

@@ -108,8 +108,8 @@ impl Transport {
         self.broker.as_ref().filter(|_| self.protocol == Protocol::Mqtt).map_or(Ok(()), mqtt::check)
     }
 
-    /// The connections that a frame crosses.
-    pub fn hops(&self) -> u32 {
+    /// The connections that a frame crosses within a host.
+    fn hops(&self) -> u32 {
         if self.protocol == Protocol::Zenoh && !self.router { 1 } else { 2 }
     }
 

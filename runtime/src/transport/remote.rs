@@ -11,7 +11,7 @@ use flow::plan::{Host, Link, Plan};
 use serde::{Deserialize, Serialize};
 
 use super::certificates::Credentials;
-use super::{Deliver, End, Meter, Network, Protocol, mqtt, zenoh};
+use super::{Deliver, End, Meter, Network, Protocol, Transport, mqtt, zenoh};
 use crate::Error;
 
 pub const ROOT: &str = "mlflow-iot";
@@ -87,15 +87,28 @@ impl Remote {
     }
 }
 
-impl Network {
-    pub(crate) fn remote(&self) -> Result<&Remote, Error> {
-        self.transport.remote.as_ref().ok_or_else(|| Error::failed("this run has one host"))
-    }
-
+impl Transport {
     /// The host through which a link between these goes. Zenoh takes the direct way if there is one.
     pub(crate) fn via<'a>(&self, plan: &'a Plan, [from, to]: [&'a Host; 2]) -> &'a Host {
         let direct = [to, from].into_iter().find(|host| host.address.is_some());
-        direct.filter(|_| self.transport.protocol == Protocol::Zenoh).or(plan.hub()).unwrap_or(to)
+        direct.filter(|_| self.protocol == Protocol::Zenoh).or(plan.hub()).unwrap_or(to)
+    }
+
+    /// Whether a host's connection to `via` leaves it. Only those count towards a link between hosts.
+    fn leaves(&self, host: &Host, via: &Host) -> bool {
+        host != via || self.remote.as_ref().is_some_and(|remote| remote.broker.is_some())
+    }
+
+    /// The connections on which a link's wire bytes are counted.
+    pub fn hops_of(&self, plan: &Plan, link: Link) -> u32 {
+        let far = |ends: [&Host; 2]| ends.iter().filter(|end| self.leaves(end, self.via(plan, ends))).count() as u32;
+        plan.crossing(link).map_or(self.hops(), far)
+    }
+}
+
+impl Network {
+    pub(crate) fn remote(&self) -> Result<&Remote, Error> {
+        self.transport.remote.as_ref().ok_or_else(|| Error::failed("this run has one host"))
     }
 
     /// Opens a connection through a host, or through the outside broker. It may wait until that answers.
@@ -122,12 +135,12 @@ impl Network {
         meter: &Meter,
     ) -> Result<impl Fn(Vec<u8>) + Send + Sync + use<>, Error> {
         let hosts = plan.crossing(link).ok_or_else(|| Error::failed("this link stays on its host"))?;
-        let (via, remote) = (self.via(plan, hosts), self.remote()?);
+        let (via, remote) = (self.transport.via(plan, hosts), self.remote()?);
         // By its names, since its index changes as homes come and go.
         let names = [run, &plan.nodes[link.from.node].name, &plan.nodes[link.to].name];
         let id = names.iter().fold(Seed(link.input as u64), |seed, name| seed.named(name)).0 >> 16;
         let owner = hosts.into_iter().find(|host| host.is_home()).unwrap_or(hosts[0]);
-        let is_outside = *via != remote.own || remote.broker.is_some();
+        let is_outside = self.transport.leaves(&remote.own, via);
         let route = Route::of(end, &format!("{ROOT}/{}/{id:012x}", owner.name), deliver, is_outside.then_some(meter));
         let topic = route.writes.clone().unwrap_or_default();
         self.dial(via, route).map(|line| move |frame| line(&topic, frame))
