@@ -4,7 +4,7 @@
     python benches/houses.py target/release/mlflow-iot [--houses 100,1000]
 
 The larger run must stay under 2 GB, and take at most 1.3 times as long per house. Memory is the proportional set size
-of all processes together, read five times a second. The exit status is 1 when a target is missed. It needs Linux, what
+of all processes together. The exit status is 1 when a target is missed. It needs Linux, what
 pipeline.py needs, and 5 GB of disk in TMPDIR.
 """
 
@@ -13,13 +13,12 @@ import json
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline import INFINITY, Bench, Figure, example
+from pipeline import INFINITY, Bench, Figure, example, watch
 
 DAYS = 7
 
@@ -33,27 +32,11 @@ class Replay:
     summary: dict[str, Any]
 
 
-def proportional_bytes(process: int) -> int:
-    """Of a process and all that it has started. One that has just ended counts nothing."""
-    folder = Path(f"/proc/{process}")
-    try:
-        children = [int(child) for path in folder.glob("task/*/children") for child in path.read_text().split()]
-        lines = (folder / "smaps_rollup").read_text().splitlines()
-    except (FileNotFoundError, ProcessLookupError):
-        return 0
-    own = sum(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
-    return own + sum(map(proportional_bytes, children))
-
-
 def replay(binary: Path, houses: int) -> Replay:
     with tempfile.TemporaryDirectory() as scratch:
         pipeline = example("pipeline", f"simulator = {{ houses = {houses}, days = {DAYS} }}")
-        began, peak = time.perf_counter(), 0
         process, out = Bench(binary, Path(scratch)).start(pipeline)
-        while process.poll() is None:
-            peak = max(peak, proportional_bytes(process.pid))
-            time.sleep(0.2)
-        seconds = time.perf_counter() - began
+        seconds, peak = watch(process)
         if process.returncode != 0:
             sys.exit((out.parent / "log").read_text())
         disk = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())

@@ -8,6 +8,7 @@ names (default: ../shared/data). Needs pandas, pyarrow and scikit-learn.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
@@ -69,6 +70,29 @@ class Bench:
         if process.wait() != 0:
             sys.exit((out.parent / "log").read_text())
         return Run(time.perf_counter() - began, out, json.loads((out / "summary.json").read_text()))
+
+
+def proportional_bytes(process: int) -> int:
+    """Of a process and all that it has started. One that has just ended counts nothing."""
+    folder = Path(f"/proc/{process}")
+    try:
+        children = [int(child) for path in folder.glob("task/*/children") for child in path.read_text().split()]
+        lines = (folder / "smaps_rollup").read_text().splitlines()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    own = sum(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
+    return own + sum(map(proportional_bytes, children))
+
+
+def watch(process: subprocess.Popen[bytes]) -> tuple[float, int]:
+    """The seconds until it ends, and its peak proportional set size. Reading that takes a twentieth of a core."""
+    began, peak = time.perf_counter(), 0
+    while True:
+        read = time.thread_time()
+        peak = max(peak, proportional_bytes(process.pid))
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(max(0.05, 20 * (time.thread_time() - read)))
+            return time.perf_counter() - began, peak
 
 
 def example(name: str, added: str = "") -> str:
@@ -193,25 +217,21 @@ def recovery(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"seconds to stop under full load, over {transport}", time.perf_counter() - told, most=2)
 
 
-BENCHES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
-    bench.__name__: bench for bench in [paper, house, offices, targets, simulated, recovery, scaling, year]
-}
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main(description: str | None, functions: list[Callable[[Bench], Iterator[Figure]]]) -> int:
+    benches = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path, help="path of mlflow-iot")
-    parser.add_argument("--only", default=",".join(BENCHES), help="names with commas between (default: %(default)s)")
+    parser.add_argument("--only", default=",".join(benches), help="names with commas between (default: %(default)s)")
     args = parser.parse_args()
-    if unknown := set(args.only.split(",")) - set(BENCHES):
+    if unknown := set(args.only.split(",")) - set(benches):
         parser.error(f"no benchmark named {', '.join(unknown)}")
     missed = False
     for name in args.only.split(","):
         with tempfile.TemporaryDirectory() as scratch:
-            for figure in BENCHES[name](Bench(args.binary.resolve(), Path(scratch))):
+            for figure in benches[name](Bench(args.binary.resolve(), Path(scratch))):
                 missed |= not figure.show(name)
     return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(__doc__, [paper, house, offices, targets, simulated, recovery, scaling, year]))

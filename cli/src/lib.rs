@@ -8,6 +8,7 @@ mod export;
 mod failure;
 mod forget;
 mod graph;
+mod help;
 mod init;
 mod node;
 mod pipeline;
@@ -23,7 +24,7 @@ mod transport;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 pub use flow;
 use flow::plan::Registry;
 pub use models;
@@ -70,6 +71,8 @@ enum Command {
     /// List or fetch the public data sets, or export a pipeline's rows
     #[command(subcommand)]
     Datasets(datasets::Command),
+    /// Print the script that lets a shell complete commands and options
+    Completions { shell: clap_complete::Shell },
     /// One process of a run. Its name is only there for process lists.
     #[command(name = runtime::child::COMMAND, hide = true)]
     Child { name: String },
@@ -114,7 +117,8 @@ fn tell(text: impl std::fmt::Display) {
 }
 
 pub fn main(registry: &Registry) -> ExitCode {
-    let done = match Command::parse() {
+    let command = Command::from_arg_matches(&help::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let done = match command {
         Command::Init(arguments) => init::main(&arguments),
         Command::Check(pipeline) => check::main(&pipeline, registry),
         Command::Graph(arguments) => graph::main(&arguments, registry),
@@ -131,6 +135,7 @@ pub fn main(registry: &Registry) -> ExitCode {
         Command::Train(arguments) => train::main(&arguments),
         Command::Predict(arguments) => predict::main(&arguments, registry),
         Command::Datasets(command) => datasets::main(&command, registry),
+        Command::Completions { shell } => help::completions(shell),
         Command::Child { .. } => runtime::child::main(registry),
     };
     done.map_or_else(Failure::show, |()| ExitCode::SUCCESS)

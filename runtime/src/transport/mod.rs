@@ -93,9 +93,12 @@ impl End {
 /// Takes a frame that arrived on the link with this index.
 pub(crate) type Deliver = Arc<dyn Fn(usize, &[u8]) + Send + Sync>;
 
+/// The manifests require exactly these.
+const MQTT_VERSIONS: [&str; 2] = ["rumqttc-v4-next 0.34.0", "rumqttd 0.20.0"];
+
 /// Those of the libraries behind the transports.
 pub fn versions() -> String {
-    format!("zenoh {}, {}", ::zenoh::GIT_VERSION, env!("MQTT_VERSIONS"))
+    format!("zenoh {}, {}", ::zenoh::GIT_VERSION, MQTT_VERSIONS.join(", "))
 }
 
 impl Transport {
@@ -195,6 +198,17 @@ impl Network {
         let _far = address.map(|address| zenoh::route_hosts(self.remote()?, address, &guests)).transpose()?;
         loop {
             std::thread::park();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_stated_versions_are_those_in_use() {
+        let lock = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.lock")).unwrap();
+        for stated in super::MQTT_VERSIONS {
+            assert!(lock.contains(&format!("name = \"{}\"", stated.replace(' ', "\"\nversion = \""))), "{stated}");
         }
     }
 }
