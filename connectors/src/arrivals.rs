@@ -1,18 +1,14 @@
 //! The queue between the threads that read from an outside system and the listener that the runtime polls.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
-use flow::{Error, Key, Listener, Record, Start, Time, Value};
+use flow::{Error, Key, Listener, Record, Start, Time, Value, lock};
 
 /// While this much waits, the threads wait too.
 const MOST_BYTES: usize = 4 << 20;
 const MOST_RECORDS: usize = 4096;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Default)]
 struct Queue {

@@ -56,3 +56,8 @@ pub const OPTIONAL: [(&str, &str); 4] =
 pub fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
+
+/// For clients that are asynchronous. It works only in the thread that waits for it.
+pub fn runtime() -> Result<tokio::runtime::Runtime, flow::Error> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(flow::Error::failed)
+}

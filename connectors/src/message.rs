@@ -1,13 +1,14 @@
-//! A message as a listener gives it to the journal, and the stage that reads its payload.
+//! A message of MQTT, Zenoh or standard input, as a listener gives it to the journal.
 
 use flow::plan::{Fault, Site};
-use flow::{Error, Listener, Output, Record, Reject, Schema, Stage, Time, Type, Value};
-use stages::payload::{Decoder, Decoding};
+use flow::{Listener, Record, Schema, Time, Type, Value};
+use stages::payload::Decoding;
+
+use crate::unpacking::{self, QUOTED, Unpacking};
 
 pub const LARGEST_MESSAGE: usize = 1 << 20;
 pub const TOO_LARGE: &str = "the message is larger than the limit of 1 MB";
-/// How much is kept of one that is too large.
-const QUOTED: usize = 4096;
+const HIDDEN: [(&str, Type); 1] = [("retained", Type::Flag)];
 
 /// The record's key is its topic.
 pub struct Message<'a> {
@@ -25,27 +26,21 @@ impl<'a> Message<'a> {
     }
 
     pub fn schema() -> Schema {
-        Schema::new([("payload", Type::Bytes), ("retained", Type::Flag), ("too_large", Type::Flag)])
+        Schema::new([&unpacking::CELLS[..], &HIDDEN].concat())
     }
 
     pub fn record(self, time: Time) -> Record {
-        let values =
-            vec![Value::Bytes(self.payload.into()), Value::Flag(self.retained), Value::Flag(self.is_too_large)];
+        let mut values = unpacking::cells(self.payload, self.is_too_large.then_some(TOO_LARGE));
+        values.push(Value::Flag(self.retained));
         Record::new(self.topic.into(), time, values)
     }
 
     pub fn read(record: &'a Record) -> Option<Self> {
-        let [Value::Bytes(payload), Value::Flag(retained), Value::Flag(is_too_large), ..] = &record.values[..] else {
+        let [Value::Bytes(payload), flaw, Value::Flag(retained), ..] = &record.values[..] else {
             return None;
         };
-        Some(Self { topic: record.key.as_str(), payload, retained: *retained, is_too_large: *is_too_large })
+        Some(Self { topic: record.key.as_str(), payload, retained: *retained, is_too_large: !flaw.is_null() })
     }
-}
-
-/// Turns a journal's messages into records.
-pub(crate) struct Reading {
-    decoder: Decoder,
-    takes_retained: bool,
 }
 
 /// Sets up a source whose `listener` gives [`Message`]s.
@@ -53,35 +48,10 @@ pub(crate) fn listen(
     site: &mut Site,
     decoding: &Decoding,
     listener: impl Listener + 'static,
-) -> Result<Reading, Fault> {
-    let decoder = decoding.decoder()?;
-    site.listen(Message::schema(), listener);
-    site.output(decoder.schema.clone());
-    Ok(Reading { decoder, takes_retained: true })
+) -> Result<Unpacking, Fault> {
+    unpacking::source(site, decoding, &HIDDEN, &[], listener)
 }
 
-impl Reading {
-    pub fn with_retained(self, takes_retained: bool) -> Self {
-        Self { takes_retained, ..self }
-    }
-}
-
-impl Stage for Reading {
-    type State = ();
-
-    fn record(&self, (): &mut (), _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
-        let (Some(message), Some(Value::Bytes(payload))) = (Message::read(&record), record.values.first()) else {
-            return Err(Error::damaged("a message was expected"));
-        };
-        let mut take = |read: Result<Record, String>| match read {
-            Ok(read) => out.send(0, read),
-            Err(reason) => out.reject(Reject::new(format!("{} at {}", record.key, record.time), reason, payload)),
-        };
-        if message.is_too_large {
-            take(Err(TOO_LARGE.into()));
-        } else if self.takes_retained || !message.retained {
-            self.decoder.decode(&record.key, record.time, payload, take);
-        }
-        Ok(())
-    }
+pub(crate) fn is_retained(record: &Record) -> bool {
+    Message::read(record).is_some_and(|message| message.retained)
 }

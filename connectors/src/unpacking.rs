@@ -1,21 +1,26 @@
 //! The stage behind a listener that may find fault with a message itself, and may give further fields beside it.
 
 use flow::plan::{Fault, Site};
-use flow::{Error, Listener, Operator, Output, Record, Reject, Schema, Stage, Type, Value};
+use flow::{Error, Listener, Output, Record, Reject, Schema, Stage, Type, Value};
 use stages::payload::{Decoder, Decoding};
 
 /// The most bytes of a message.
 pub const LARGEST: usize = 16 << 20;
 pub const TOO_LARGE: &str = "the message is larger than the limit of 16 MB";
 /// How much is kept of one that cannot be used.
-const QUOTED: usize = 4096;
+pub const QUOTED: usize = 4096;
+pub const CELLS: [(&str, Type); 2] = [("payload", Type::Bytes), ("flaw", Type::Text)];
 
 /// The first two cells of a listener's record.
 pub fn cells(payload: &[u8], flaw: Option<&str>) -> Vec<Value> {
-    match flaw.or((payload.len() > LARGEST).then_some(TOO_LARGE)) {
-        Some(flaw) => vec![Value::Bytes(payload[..payload.len().min(QUOTED)].into()), Value::Text(flaw.into())],
-        None => vec![Value::Bytes(payload.into()), Value::Null],
-    }
+    let flaw = flaw.or((payload.len() > LARGEST).then_some(TOO_LARGE));
+    // With room for what the listener adds.
+    let mut cells = Vec::with_capacity(3);
+    cells.extend(match flaw {
+        Some(flaw) => [Value::Bytes(payload[..payload.len().min(QUOTED)].into()), Value::Text(flaw.into())],
+        None => [Value::Bytes(payload.into()), Value::Null],
+    });
+    cells
 }
 
 /// Sets up a source. The listener's records have [`cells`], then the `hidden` ones, then those that are `added` to
@@ -26,18 +31,19 @@ pub fn source(
     hidden: &[(&str, Type)],
     added: &[(&str, Type)],
     listener: impl Listener + 'static,
-) -> Result<Operator, Fault> {
+) -> Result<Unpacking, Fault> {
     let decoder = decoding.decoder()?;
     let mut schema = decoder.schema.clone();
     added.iter().for_each(|(name, holds)| _ = schema.add(name, *holds));
     site.output(schema);
-    site.listen(Schema::new([&[("payload", Type::Bytes), ("flaw", Type::Text)], hidden, added].concat()), listener);
-    Ok(Operator::stage(Unpacking { decoder, hidden: hidden.len() }))
+    site.listen(Schema::new([&CELLS[..], hidden, added].concat()), listener);
+    Ok(Unpacking { decoder, hidden: hidden.len(), is_unwanted: |_| false })
 }
 
-struct Unpacking {
+pub struct Unpacking {
     decoder: Decoder,
     hidden: usize,
+    pub is_unwanted: fn(&Record) -> bool,
 }
 
 impl Stage for Unpacking {
@@ -57,6 +63,7 @@ impl Stage for Unpacking {
         };
         match flaw.text() {
             Some(flaw) => take(Err(flaw.into())),
+            None if (self.is_unwanted)(&record) => {}
             None => self.decoder.decode(&record.key, record.time, payload, take),
         }
         Ok(())

@@ -29,3 +29,8 @@ pub use stage::{Operator, Stage};
 pub use stamp::Stamp;
 pub use time::{Span, Time};
 pub use wiring::Merge;
+
+/// A lock whose holder panicked is still usable, since the process is about to end anyway.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -14,10 +14,9 @@ use std::time::{Duration, Instant, SystemTime};
 use flow::dataflow::Standing;
 use flow::link::{GREETING_INTERVAL, PROBE_INTERVAL, Traffic};
 use flow::plan::{Host, Local, Plan, Registry};
-use flow::{Span, Time};
+use flow::{Span, Time, lock};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::lock;
 use crate::hosts::{self, Meeting};
 use crate::latency::{Sighting, sightings};
 use crate::links::Links;

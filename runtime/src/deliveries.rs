@@ -2,10 +2,8 @@
 
 use std::sync::Mutex;
 
-use flow::Time;
+use flow::{Time, lock};
 use serde::{Deserialize, Serialize};
-
-use crate::disk::lock;
 
 /// Records that were due at one moment, and that a sink or a service had dealt with at another.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

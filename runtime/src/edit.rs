@@ -12,10 +12,10 @@ use std::time::Duration;
 use flow::dataflow::{Dataflow, Heritage, Snapshot};
 use flow::link::PROBE_INTERVAL;
 use flow::plan::{Node, Plan, Registry};
-use flow::{Record, Time};
+use flow::{Record, Time, lock};
 
 use crate::checkpoint::{Checkpoint, FORMAT};
-use crate::disk::{Files, lock};
+use crate::disk::Files;
 use crate::effects::Written;
 use crate::log::{self, Log};
 use crate::worker::{Room, Worker, exits};

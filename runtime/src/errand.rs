@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use flow::dataflow::{Answer, Dataflow};
 use flow::link::Log as _;
 use flow::plan::Plan;
-use flow::{Call, Service, Start};
+use flow::{Call, Service, Start, lock};
 
-use crate::disk::{Files, lock};
+use crate::disk::Files;
 use crate::log::Log;
 use crate::{Error, layout};
 

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
-use flow::Time;
 use flow::link::{Delivery, Frame, Receiver, Sender, Traffic};
+use flow::{Time, lock};
 
 use crate::Error;
-use crate::disk::lock;
 use crate::log::{Extent, Log};
 
 /// Hands a frame to the other end of the link with this index. It never waits, and may lose the frame.

@@ -10,10 +10,10 @@ use std::time::Duration;
 use flow::dataflow::Dataflow;
 use flow::link::{Delivery, Receiver, Sender};
 use flow::plan::{Link, OutletId, Plan, Registry};
-use flow::{Record, Seed, Start, Time, batch};
+use flow::{Record, Seed, Start, Time, batch, lock};
 
 use crate::checkpoint::Checkpoint;
-use crate::disk::{Files, lock};
+use crate::disk::Files;
 use crate::effects::Written;
 use crate::errand::Errand;
 use crate::journal::Journal;

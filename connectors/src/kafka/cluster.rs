@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use flow::Error;
 use flow::plan::{Fault, Site};
+use flow::{Error, lock};
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
-
-use crate::arrivals::lock;
 
 /// The starts of the options that would break a guarantee, store a key in the plan or load a library.
 const RESERVED: [&str; 17] = [

@@ -82,6 +82,6 @@ impl Blueprint for KafkaSource {
         let mut config = self.cluster.config(&own, site)?;
         config.extend(self.group.map(|group| ("group.id".into(), group)));
         let member = Member::new(config, self.topics, details, self.start == Beginning::Latest);
-        unpacking::source(site, &self.decoding, &PLACE, &added, Queued::new(member))
+        unpacking::source(site, &self.decoding, &PLACE, &added, Queued::new(member)).map(Operator::stage)
     }
 }

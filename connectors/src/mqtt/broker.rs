@@ -191,10 +191,6 @@ pub fn client(options: MqttOptions) -> (AsyncClient, EventLoop) {
     (client, events)
 }
 
-pub fn runtime() -> Result<tokio::runtime::Runtime, Error> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,8 +7,9 @@ use flow::Error;
 use futures_util::future::{Either, select};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
+use super::Broker;
 use super::client::{Fate, Heard, Incoming, Lost, Outgoing, Session, connect};
-use super::{Broker, runtime};
+use crate::runtime;
 
 /// The fates of some messages, or why the connection ended.
 type Reply = Result<Vec<Fate>, String>;

@@ -55,6 +55,10 @@ impl Blueprint for Source {
         let mut subscription = Subscription::new(self.access.broker(&site.path(""))?, self.filters());
         subscription.former = site.former::<Self>().flat_map(|former| former.filters()).collect();
         (subscription.qos, subscription.version) = (self.qos, self.version);
-        Ok(Operator::stage(message::listen(site, &self.decoding, subscription)?.with_retained(self.retained)))
+        let mut stage = message::listen(site, &self.decoding, subscription)?;
+        if !self.retained {
+            stage.is_unwanted = message::is_retained;
+        }
+        Ok(Operator::stage(stage))
     }
 }

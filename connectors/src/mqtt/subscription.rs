@@ -9,9 +9,10 @@ use std::time::Duration;
 use flow::{Error, Listener, Record, Start, Time};
 use tokio::sync::Semaphore;
 
+use super::Broker;
 use super::client::{Client, Events, Heard, Lost, Receipt, Session, Version, connect};
-use super::{Broker, runtime};
 use crate::message::Message;
+use crate::runtime;
 
 /// While this many kilobytes wait, or as many small messages, the broker is not read.
 const WAITING: usize = 4096;

@@ -52,6 +52,7 @@ impl Incoming {
     ) -> Result<Operator, Fault> {
         let decoding = Decoding { format: Format::Json, fields: self.fields, key: self.key };
         unpacking::source(site, &decoding, &[], &[], Queued::new(Thread { read: Some(read), running: None }))
+            .map(Operator::stage)
     }
 }
 

@@ -36,7 +36,3 @@ fn topics(names: &[String]) -> Result<Vec<String>, Fault> {
     let names = names.iter().map(|name| topic(name, "topics"));
     Ok(names.collect::<Result<std::collections::BTreeSet<_>, _>>()?.into_iter().collect())
 }
-
-fn one() -> usize {
-    1
-}

@@ -5,10 +5,32 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flow::plan::Fault;
 use flow::{Call, Error, Output, Record, Schema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
+use super::catalogue::MessageType;
 use super::codec::Wire;
 use super::definition::Shape;
+
+/// The keys that the sinks of both versions have.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Publication {
+    /// Its name, such as `/drone/cmd_vel`.
+    pub topic: String,
+    #[serde(flatten)]
+    pub message_type: MessageType,
+    /// Records wait until the topic has this many subscribers. With 0, what nobody hears is gone, as suits commands.
+    #[serde(default = "one")]
+    pub subscribers: usize,
+    /// Whether the last message is kept for subscribers that join later. In ROS 2, they must ask for it.
+    #[serde(default)]
+    pub latched: bool,
+}
+
+fn one() -> usize {
+    1
+}
 
 pub struct Outgoing {
     schema: Schema,

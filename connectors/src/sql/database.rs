@@ -142,8 +142,7 @@ pub fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String
 
 /// Makes a connection, and the runtime in which it lives.
 pub fn connect_in_time<T>(limit: Option<Duration>, connect: impl Future<Output = Outcome<T>>) -> Outcome<(Runtime, T)> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|cause| Trouble::Failed(cause.to_string()))?;
+    let runtime = crate::runtime().map_err(|cause| Trouble::Failed(cause.to_string()))?;
     let connected = runtime.block_on(async { tokio::time::timeout(limit.unwrap_or(PATIENCE), connect).await });
     Ok((runtime, connected.map_err(|_| Trouble::Away("it does not answer".into()))??))
 }

@@ -142,7 +142,7 @@ impl Place {
             #[cfg(not(feature = "cloud"))]
             _ => return Err(Error::failed("this build has no S3 or Azure")),
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Error::failed)?;
+        let runtime = crate::runtime()?;
         Ok(Store { objects: objects.map_err(|cause| self.trouble(cause))?, runtime })
     }
 

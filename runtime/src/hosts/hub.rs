@@ -117,9 +117,7 @@ impl<'a> Hub<'a> {
             own.is_away = guest.is_away || guest.heard.is_none();
         }
         let is_alone = self.began.elapsed() > SILENCE / 2 && self.guests.values().all(|guest| guest.heard.is_none());
-        if let Some(cause) =
-            crate::disk::lock(&self.channel.trouble).take().filter(|_| is_alone && !self.has_complained)
-        {
+        if let Some(cause) = flow::lock(&self.channel.trouble).take().filter(|_| is_alone && !self.has_complained) {
             situation.watcher.event(&format!("Cannot reach {}: {cause}; still trying", self.channel.way));
             self.has_complained = true;
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use flow::plan::Host;
-use flow::{Seed, Time};
+use flow::{Seed, Time, lock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,6 @@ use super::hub::Hub;
 use super::outline::Outline;
 use super::share::Share;
 use super::spoke::{Spoke, way};
-use crate::disk::lock;
 use crate::latency::Sighting;
 use crate::supervisor::Watcher;
 use crate::transport::Network;

@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use flow::lock;
 use flow::plan::Host;
 
 use super::Meeting;
 use super::liaison::{Channel, Peers, Reply, SILENCE, Situation, Word};
 use super::outline::Outline;
 use super::share::Places;
-use crate::disk::lock;
 use crate::transport::Network;
 use crate::{Error, Measures, RunFolder};
 

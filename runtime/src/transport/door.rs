@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::BytesMut;
+use flow::lock;
 use flow::plan::Host;
 use rumqttc::{Connect, ConnectAuth, Packet};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -15,7 +16,6 @@ use tokio_rustls::TlsAcceptor;
 use super::certificates::owner;
 use super::{Network, remote};
 use crate::Error;
-use crate::disk::lock;
 
 /// For the handshake, and for any packet. Clients send one at least every ten seconds.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use connectors::mqtt::{Broker, client, runtime};
+use connectors::mqtt::{Broker, client};
+use connectors::runtime;
 use flow::link::CHUNK;
 use rumqttc::{AsyncClient, Event, MqttOptions, Packet, PublishOptions, QoS};
 use tokio::runtime::Handle;

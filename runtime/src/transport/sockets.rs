@@ -8,10 +8,10 @@ use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 
 use connectors::sockets::each_socket;
+use flow::lock;
 use socket2::{Domain, SockRef, Socket, Type};
 
 use crate::Error;
-use crate::disk::lock;
 
 /// Picks a free loopback port and holds it. Linux lets a listener bind beside a socket that allows reuse
 /// and does not listen, but gives the port to nobody who asks for a free one.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Shutdown, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use flow::plan::{Blueprint, Fault, Site, Surroundings};
-use flow::{Call, Error, Operator, Output, Service, Start};
+use flow::{Call, Error, Operator, Output, Service, Start, lock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -13,12 +13,10 @@ use url::Url;
 
 use super::node::{Network, Node};
 use super::tcpros;
-use crate::arrivals::lock;
-use crate::ros::catalogue::MessageType;
 use crate::ros::codec::Wire;
 use crate::ros::definition::{Definition, Version};
-use crate::ros::outgoing::{self, Outgoing};
-use crate::ros::{one, topic};
+use crate::ros::outgoing::{self, Outgoing, Publication};
+use crate::ros::topic;
 
 /// How many bytes of messages gather for one write.
 const GATHERED: usize = 64 << 10;
@@ -28,31 +26,23 @@ const GATHERED: usize = 64 << 10;
 pub struct Ros1Sink {
     #[serde(flatten)]
     network: Network,
-    /// Its name, such as `/drone/cmd_vel`.
-    topic: String,
     #[serde(flatten)]
-    message_type: MessageType,
-    /// Records wait until the topic has this many subscribers. With 0, what nobody hears is gone, as suits commands.
-    #[serde(default = "one")]
-    subscribers: usize,
-    /// Whether a new subscriber is sent the last message.
-    #[serde(default)]
-    latched: bool,
+    publication: Publication,
 }
 
 impl Blueprint for Ros1Sink {
     const NAME: &'static str = "ros1_sink";
 
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
-        self.message_type.complete(Version::One, surroundings)
+        self.publication.message_type.complete(Version::One, surroundings)
     }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
-        let definition = self.message_type.definition(Version::One)?;
+        let definition = self.publication.message_type.definition(Version::One)?;
         let outgoing = Outgoing::new(site.input(), definition.shape.clone(), Wire::Ros1)?;
-        let (name, is_latched) = (topic(&self.topic, "topic")?, self.latched);
+        let (name, is_latched) = (topic(&self.publication.topic, "topic")?, self.publication.latched);
         let topic = Arc::new(Topic { name, definition, is_latched, audience: Mutex::default() });
-        let ((master, host), needed) = (self.network.check()?, self.subscribers);
+        let ((master, host), needed) = (self.network.check()?, self.publication.subscribers);
         Ok(Operator::service(Publisher { master, host, needed, topic, outgoing, registration: None }))
     }
 }

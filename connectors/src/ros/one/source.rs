@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use flow::plan::{Blueprint, Fault, Site, Takes};
-use flow::{Error, Key, Operator, Start};
+use flow::{Error, Key, Operator, Start, lock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -15,7 +15,7 @@ use url::Url;
 
 use super::node::{Network, Node};
 use super::{PATIENCE, RETRY, tcpros, xmlrpc};
-use crate::arrivals::{Arrivals, lock};
+use crate::arrivals::Arrivals;
 use crate::ros::codec::Wire;
 use crate::ros::definition::{Definition, Version};
 use crate::ros::incoming::{self, Incoming};

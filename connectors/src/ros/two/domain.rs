@@ -6,8 +6,8 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::Mutex;
 
 use bytes::Bytes;
-use flow::Error;
 use flow::plan::Fault;
+use flow::{Error, lock};
 use rustdds::no_key::{Decode, DefaultDecoder, DeserializerAdapter, SerializerAdapter};
 use rustdds::policy::{Durability, History, ResourceLimits};
 use rustdds::{
@@ -17,7 +17,6 @@ use rustdds::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::arrivals::lock;
 use crate::ros::codec::Wire;
 use crate::ros::definition::{Count, Field, Item, Shape};
 use crate::sockets::each_socket;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flow::plan::{Blueprint, Fault, Site, Surroundings};
-use flow::{Call, Error, Operator, Output, Service, Start};
+use flow::{Call, Error, Operator, Output, Service, Start, lock};
 use futures_util::StreamExt;
 use rustdds::dds::WriteError;
 use rustdds::no_key::DataWriter;
@@ -20,12 +20,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::domain::{self, Bare, Domain, failed};
-use crate::arrivals::lock;
-use crate::ros::catalogue::MessageType;
 use crate::ros::codec::Wire;
 use crate::ros::definition::{Shape, Version};
-use crate::ros::outgoing::{self, Outgoing};
-use crate::ros::{one, topic};
+use crate::ros::outgoing::{self, Outgoing, Publication};
+use crate::ros::topic;
 
 /// How long it waits for subscribers to answer before it looks whether they are still there.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -35,34 +33,26 @@ const PATIENCE: Duration = Duration::from_millis(200);
 pub struct Ros2Sink {
     #[serde(flatten)]
     domain: Domain,
-    /// Its name, such as `/drone/cmd_vel`.
-    topic: String,
     #[serde(flatten)]
-    message_type: MessageType,
-    /// Records wait until the topic has this many subscribers. With 0, what nobody hears is gone, as suits commands.
-    #[serde(default = "one")]
-    subscribers: usize,
-    /// Whether the last message is kept for subscribers that ask for it when they join.
-    #[serde(default)]
-    latched: bool,
+    publication: Publication,
 }
 
 impl Blueprint for Ros2Sink {
     const NAME: &'static str = "ros2_sink";
 
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
-        self.message_type.complete(Version::Two, surroundings)
+        self.publication.message_type.complete(Version::Two, surroundings)
     }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
-        let shape = self.message_type.definition(Version::Two)?.shape;
+        let shape = self.publication.message_type.definition(Version::Two)?.shape;
         Ok(Operator::service(Publisher {
             domain: self.domain.check()?,
-            topic: topic(&self.topic, "topic")?,
+            topic: topic(&self.publication.topic, "topic")?,
             outgoing: Outgoing::new(site.input(), shape.clone(), Wire::Cdr)?,
             shape,
-            needed: self.subscribers,
-            is_latched: self.latched,
+            needed: self.publication.subscribers,
+            is_latched: self.publication.latched,
             last: None,
             matched: Arc::default(),
             session: None,
@@ -117,7 +107,7 @@ impl Service for Publisher {
         let writer: DataWriter<Bytes, Bare> = publisher.create_datawriter_no_key(&topic, Some(qos)).map_err(failed)?;
         self.last = outgoing::latched(position).filter(|_| self.is_latched).map(Bytes::from);
         self.last.iter().try_for_each(|message| writer.write(message.clone(), None)).map_err(failed)?;
-        let (runtime, matched) = (crate::mqtt::runtime()?, self.matched.clone());
+        let (runtime, matched) = (crate::runtime()?, self.matched.clone());
         let (listener, own) = (participant.status_listener(), writer.guid());
         std::thread::spawn(move || runtime.block_on(watch(listener, own, &matched)));
         self.session = Some((participant, writer));
