@@ -11,6 +11,7 @@ use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use serde_json::{Value as Json, json};
 
+use crate::federated;
 use crate::support::{Desk, Random, TINY, effort};
 
 /// Each stage reads the file sources `a` and `b`. `tests/python/kinds_agree.py` has a query for each general
@@ -131,12 +132,13 @@ fn outside_trainer() -> Plan {
 #[test]
 fn the_learning_kinds_conform() {
     conform(&plan(TINY, ""), 1, 0.2);
+    conform(&plan(federated::SMALL, ""), 1, 0.1);
     conform(&outside_trainer(), 1, 0.02);
 }
 
 #[test]
 fn every_kind_is_in_a_suite() {
-    let plans = [general(0).1, plan(TINY, ""), outside_trainer()];
+    let plans = [general(0).1, plan(TINY, ""), plan(federated::SMALL, ""), outside_trainer()];
     let tested: BTreeSet<_> = plans.iter().flat_map(|plan| &plan.nodes).map(|node| node.kind.as_str()).collect();
     // These reach other systems, and are killed and restarted against them in `bridges`, `records` and `home`.
     let is_outside = |name: &str| {

@@ -252,3 +252,35 @@ fn a_live_pipeline_is_checked_without_its_broker_and_never_shows_a_password() {
     }
     assert!(Desk::with(&text.replace("a/+", "a/#/b")).fail("check pipeline.toml", 2).contains("`houses` must be"));
 }
+
+#[test]
+fn federated_homes_go_on_learning_while_another_home_or_the_hub_is_silent() {
+    let home = Home::new();
+    let hosts = "[hosts]\ncloud.address = 'cloud:7447'\nalder.houses = ['a']\nbirch.houses = ['b']\n";
+    let gateway =
+        home.desk.read("pipeline.toml").split("\n\n").next().unwrap().replace("stages.gateway", "stages.federated");
+    let others = "every = '2s'\nbatcher.folds = 2\ntrainer.min_rows = 2\naverager.min_homes = 1";
+    home.desk.write("pipeline.toml", format!("{hosts}{gateway}\n{others}"));
+    home.edit(r#"a = ["a/+"]"#, r#"a = ["a/+"], b = ["b/+"]"#);
+    let (run, _sensors) = (home.start(), home.sensors());
+    let count = |stage: &str, what: &str| {
+        thread::sleep(Duration::from_millis(200));
+        home.desk.succeed("report out");
+        home.desk.summary("out")["stages"][format!("federated/{stage}")][what].as_u64().unwrap_or(0)
+    };
+    let tell = |names: &[&str], word| names.iter().for_each(|name| signal(run.child(name).unwrap(), word));
+    let (early, birch) = (home.served("b"), ["federated-serve@birch", "federated-learn@birch"]);
+
+    tell(&birch, "STOP");
+    let taken = count("trainer", "averages");
+    wait_until("the other home takes new averages", || count("trainer", "averages") >= taken + 6);
+    tell(&birch, "CONT");
+
+    tell(&["averager@cloud"], "STOP");
+    let round = |rows: BTreeMap<i64, Row>| rows.last_key_value().unwrap().1.round;
+    let (before, heard) = (round(home.served("a")), count("averager", "updates"));
+    wait_until("newer models serve", || round(home.served("a")) >= before + 2);
+    tell(&["averager@cloud"], "CONT");
+    wait_until("the hub hears what it missed", || count("averager", "updates") >= heard + 4);
+    assert_whole(&home.served("b"), &early);
+}

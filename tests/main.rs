@@ -9,6 +9,7 @@ mod compare;
 mod dataflow;
 mod exports;
 mod fairness;
+mod federated;
 mod files;
 mod gateway;
 mod history;

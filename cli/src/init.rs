@@ -73,6 +73,8 @@ enum Example {
     MqttToPostgres,
     /// A gateway in each home, and trainers in a data centre
     Distributed,
+    /// Simulated homes that share weights, and no readings
+    Federated,
     /// The published protocol, as a baseline
     Paper,
     /// The best defaults, for UCI Occupancy Detection
@@ -214,6 +216,7 @@ fn example(example: Example) -> (String, String) {
             (include_str!("../../pipelines/mqtt-to-postgres.toml"), "MQTT_URL=… DATABASE_URL=… ")
         }
         Example::Distributed => (include_str!("../../pipelines/distributed.toml"), ""),
+        Example::Federated => (include_str!("../../pipelines/federated.toml"), ""),
         Example::Paper => (include_str!("../../pipelines/paper.toml"), ""),
         Example::UciOccupancy => {
             (include_str!("../../pipelines/uci-occupancy.toml"), "mlflow-iot datasets fetch uci-occupancy && ")

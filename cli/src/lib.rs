@@ -78,9 +78,10 @@ enum Command {
     Child { name: String },
 }
 
-const COMPOSITES: [(&str, &str); 2] = [
+const COMPOSITES: [(&str, &str); 3] = [
     ("presence", include_str!("../../pipelines/composites/presence.toml")),
     ("forecast", include_str!("../../pipelines/composites/forecast.toml")),
+    ("federated", include_str!("../../pipelines/composites/federated.toml")),
 ];
 
 /// The built-in stage kinds and composites.

@@ -34,6 +34,10 @@ pub enum Error {
     NoOnnx(Kind),
     #[error("the model cannot be used: {0}")]
     Portable(String),
+    #[error("model `{0}` has no weights to average; choose `lr` or `mlp`")]
+    NoWeights(Kind),
+    #[error("the weights cannot be used: {0}")]
+    Weights(&'static str),
     #[cfg(feature = "linfa")]
     #[error("{0}")]
     Linfa(String),

@@ -17,6 +17,7 @@ mod confusion;
 mod dense;
 mod error;
 mod examples;
+pub mod federated;
 mod folds;
 mod kind;
 mod knn;

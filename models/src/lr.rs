@@ -23,7 +23,18 @@ pub(crate) struct Lr {
 
 impl Lr {
     pub fn fit(settings: &LrSettings, sample: &Sample) -> Self {
-        let (scaler, points) = Scaler::fit(sample);
+        let mut start = vec![0.0; 1 + sample.features()];
+        start[0] = sample.prior();
+        Self::fit_from(start, settings, sample, Scaler::fit(sample))
+    }
+
+    /// Trains on from these [`parameters`](Self::parameters). `points` are the sample's, as `scaler` gives them.
+    pub fn fit_from(
+        start: Vec<f64>,
+        settings: &LrSettings,
+        sample: &Sample,
+        (scaler, points): (Scaler, Points),
+    ) -> Self {
         let objective = Objective {
             loss: sample.loss(),
             blocks: Lanes::blocks(points.rows(), points.width),
@@ -31,8 +42,6 @@ impl Lr {
             shares: Lanes::pack(sample.weights.iter().map(|weight| weight / sample.size as f32)),
             penalty: 1.0 / (f64::from(settings.c) * sample.size as f64),
         };
-        let mut start = vec![0.0; 1 + points.width];
-        start[0] = sample.prior();
         let best = lbfgs::minimise(
             start,
             settings.iterations,
@@ -40,6 +49,11 @@ impl Lr {
             |parameters| vectorised!(simd => objective.with_gradient(simd, parameters)),
         );
         Self { scaler, intercept: best[0] as f32, coefficients: best[1..].iter().map(|&value| value as f32).collect() }
+    }
+
+    /// The intercept, and then the coefficients.
+    pub fn parameters(&self) -> Vec<f32> {
+        [&[self.intercept][..], &self.coefficients].concat()
     }
 }
 

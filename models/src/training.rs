@@ -38,7 +38,7 @@ pub fn validate_and_fit(
     Ok((model?, predictions?))
 }
 
-fn checked_table<'a>(settings: &Settings, examples: &'a Examples) -> Result<Table<'a>, Error> {
+pub(crate) fn checked_table<'a>(settings: &Settings, examples: &'a Examples) -> Result<Table<'a>, Error> {
     settings.check()?;
     examples.check()?;
     Ok(Table::new(examples))
@@ -49,7 +49,7 @@ fn checked_folds(examples: &Examples, folds: &Folds) -> Result<Vec<Range<usize>>
     if folds.ranges().len() < 2 { Err(Error::TooFewFolds) } else { Ok(folds.ranges().collect()) }
 }
 
-fn whole_sample<'a>(table: &'a Table) -> Result<Sample<'a>, Error> {
+pub(crate) fn whole_sample<'a>(table: &'a Table) -> Result<Sample<'a>, Error> {
     let sample = table.without(0..0);
     match sample.target {
         Target::Number if sample.size == 0 => Err(Error::NoRows),

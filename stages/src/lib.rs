@@ -8,6 +8,7 @@ mod each;
 mod evaluator;
 mod example;
 mod expression;
+mod federated;
 pub mod field;
 mod filler;
 pub mod gateway;
@@ -46,7 +47,7 @@ pub use template::Template;
 pub use trainer::Lesson;
 
 /// Every kind but the gateway, whose kind is defined beside the sources that feed it.
-pub const KINDS: [flow::plan::Kind; 7] = [
+pub const KINDS: [flow::plan::Kind; 9] = [
     aggregator::KIND,
     filler::KIND,
     preprocessor::KIND,
@@ -54,4 +55,6 @@ pub const KINDS: [flow::plan::Kind; 7] = [
     trainer::KIND,
     comparator::KIND,
     evaluator::KIND,
+    federated::TRAINER,
+    federated::AVERAGER,
 ];

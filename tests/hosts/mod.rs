@@ -1,5 +1,6 @@
 //! One pipeline on several hosts.
 
+mod federated;
 mod layouts;
 pub mod network;
 mod outages;

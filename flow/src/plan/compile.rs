@@ -114,8 +114,8 @@ pub(super) enum Progress {
 pub(super) struct Compiler<'a> {
     surroundings: &'a Surroundings,
     pub hosts: &'a [Host],
-    /// The homes that a stage has made private.
-    pub private: BTreeSet<String>,
+    /// The nodes that make their homes private.
+    pub private: BTreeSet<usize>,
     pub stages: Vec<Declared<'a>>,
     /// Each composite's outputs.
     pub outputs: BTreeMap<String, Vec<String>>,
@@ -178,11 +178,11 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
     needed.iter().for_each(|stage| compiler.close_loops(*stage));
     if compiler.problems.count() == 0 {
         compiler.gather_loops();
+        compiler.check_privacy();
         compiler.collect_results();
     }
-    let Compiler { mut nodes, problems, notes, private, .. } = compiler;
-    let hosts =
-        hosts.into_iter().map(|own| Host { private: own.private || private.contains(&own.name), ..own }).collect();
+    let hosts = hosts.iter().map(|own| Host { private: compiler.is_private(own), ..own.clone() }).collect();
+    let Compiler { mut nodes, problems, notes, .. } = compiler;
     let Some(Top { seed, retention_mb, backlog_mb, mlflow, .. }) = top.filter(|_| problems.count() == 0) else {
         return Err(problems);
     };

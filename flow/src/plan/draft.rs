@@ -71,7 +71,8 @@ pub struct Member {
     pub merged: bool,
     /// Whether it is itself a [`Listener`](crate::Listener).
     pub live: bool,
-    /// Whether its home keeps its predictions and labels to itself.
+    /// Whether its home keeps its predictions and labels to itself. A plan is then refused unless this member, all that
+    /// leads to it and all that reads from those run in that home.
     pub private: bool,
 }
 

@@ -8,6 +8,7 @@ mod draw;
 mod hosts;
 mod nodes;
 mod placement;
+mod privacy;
 mod problem;
 pub mod reference;
 mod registry;

@@ -81,7 +81,6 @@ impl Compiler<'_> {
         let asks =
             |port: &&str| !wiring.feedback.is_empty() && declared.kind.is_some_and(|own| own.feedback.contains(port));
         let (fed_back, mut inputs, mut labels) = (member.unawaited.filter(asks), Vec::new(), Vec::new());
-        self.private.extend(node.home.clone().filter(|_| member.private));
         for Feed { settings, port, live, finite } in member.feeds {
             let basis = if live { Json::Null } else { settings.clone() };
             let shape =
@@ -123,6 +122,7 @@ impl Compiler<'_> {
                 vec![self.add_helper(&node, "merged", &port, |own| (own.kind, own.inputs) = (MERGE.into(), inputs))];
         }
         (node.inputs, node.labels) = (inputs, labels);
+        self.private.extend(member.private.then_some(self.nodes.len()));
         self.nodes.push(node);
         (self.nodes.len() - 1, member.ports)
     }

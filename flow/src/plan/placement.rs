@@ -149,8 +149,7 @@ impl<'a> Compiler<'a> {
         });
         for (node, ports) in planned.flatten().collect::<Vec<_>>() {
             let writer = self.nodes[node].clone();
-            let is_private = |host: &Host| host.private || self.private.contains(&host.name);
-            if self.host(&writer.host).is_none_or(|host| host == hub || is_private(host)) {
+            if self.host(&writer.host).is_none_or(|host| host == hub || self.is_private(host)) {
                 continue;
             }
             let process = Place { host: Some(hub), home: self.host(&writer.home) }.process(RESULTS);

@@ -33,7 +33,39 @@ pub(crate) struct Mlp {
 
 impl Mlp {
     pub fn fit(settings: &MlpSettings, sample: &Sample, seed: u64) -> Self {
-        let (scaler, points) = Scaler::fit(sample);
+        let mut random = Random::seed_from_u64(seed);
+        let network = Network::new(sample.features(), settings.hidden, &mut random);
+        Self::train(network, settings, sample, Scaler::fit(sample), random)
+    }
+
+    /// The parameters of a network that has learnt nothing.
+    pub fn start(settings: &MlpSettings, features: usize, seed: u64) -> Vec<f32> {
+        Network::new(features, settings.hidden, &mut Random::seed_from_u64(seed)).flat()
+    }
+
+    /// Trains on from these [`parameters`](Self::parameters), with a scaler and the sample's points as it gives them.
+    pub fn fit_from(
+        start: &[f32],
+        settings: &MlpSettings,
+        sample: &Sample,
+        scaled: (Scaler, Points),
+        seed: u64,
+    ) -> Self {
+        let network = Network { parameters: Lanes::pack(start.iter().copied()) };
+        Self::train(network, settings, sample, scaled, Random::seed_from_u64(seed))
+    }
+
+    pub fn parameters(&self) -> Vec<f32> {
+        self.network.flat()
+    }
+
+    fn train(
+        mut network: Network,
+        settings: &MlpSettings,
+        sample: &Sample,
+        (scaler, points): (Scaler, Points),
+        mut random: Random,
+    ) -> Self {
         let inputs = network::inputs(&points);
         let class_weights = if sample.loss() == Loss::Log { class_weights(sample, settings.balance) } else { [1.0; 2] };
         // Merged rows would make for fewer and noisier steps.
@@ -44,8 +76,6 @@ impl Mlp {
                 weight: sample.example_weight(row) * class_weights[usize::from(sample.labels[row] > 0.0)],
             })
             .collect();
-        let mut random = Random::seed_from_u64(seed);
-        let mut network = Network::new(points.width, settings.hidden, &mut random);
         let (mut gradient, mut adam) = (Gradient::new(&network, sample.loss()), Adam::new(&network));
 
         examples.shuffle(&mut random);

@@ -58,6 +58,10 @@ impl Network {
         Self { parameters }
     }
 
+    pub fn flat(&self) -> Vec<f32> {
+        self.parameters.iter().flat_map(|lanes| lanes.0).collect()
+    }
+
     pub fn is_sound(&self, features: usize) -> bool {
         self.parameters.len() > 1
             && self.parameters.len() % (1 + input_width(features)) == 1

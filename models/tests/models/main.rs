@@ -1,6 +1,7 @@
 //! Tests of the public interface, in one binary because linking is slow.
 
 mod conformance;
+mod federated;
 mod inputs;
 mod onnx;
 mod oracles;

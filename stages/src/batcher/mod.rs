@@ -78,7 +78,9 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
+    let federated = opening.readers("batches").filter(|(_, node)| node.kind == crate::federated::TRAINER.name);
     Ok(Operator::stage(Batcher {
+        federated: federated.map(|(_, node)| node.name.clone()).collect(),
         trainers: opening.readers("batches").map(|(outlet, node)| (node.name.clone(), outlet)).collect(),
         advice: opening.input("advice").ok(),
         seed: opening.seed(),
@@ -95,6 +97,8 @@ struct Batcher {
     seed: Seed,
     /// Each with its outlet.
     trainers: Vec<(String, usize)>,
+    /// The federated ones, which are asked in refits too. The average would wait for one that was left out.
+    federated: Vec<String>,
     /// The input that brings advice. Without it, every round is a contest.
     advice: Option<usize>,
     /// Live, a cut is put off until the advice has come, and rows go on meanwhile.
@@ -127,7 +131,8 @@ impl Batcher {
     fn alone(settings: Settings, stream: &Stream) -> Self {
         let Stream { step, horizon, live, .. } = *stream;
         let (target, anchor) = (stream.target.learnt(), stream.anchor());
-        Self { settings, step, horizon, target, anchor, live, seed: Seed(0), trainers: Vec::new(), advice: None }
+        let (trainers, federated) = Default::default();
+        Self { settings, step, horizon, target, anchor, live, seed: Seed(0), trainers, federated, advice: None }
     }
 
     /// How many classes are sampled apart. Numbers are all of one.
@@ -220,7 +225,8 @@ impl Batcher {
             let is_champion =
                 |name: &String| schedule.advice.champion.as_ref().is_some_and(|champion| champion.contains(name));
             let is_asked = |(name, _): &&(String, usize)| {
-                occasion.is_contest() || (occasion == Occasion::Refit && is_champion(name))
+                occasion.is_contest()
+                    || (occasion == Occasion::Refit && (is_champion(name) || self.federated.contains(name)))
             };
             let (job, described) = self.describe(&cases, &slots, occasion, schedule.turn);
             let (job, mut asked) = (message(key, time, &job)?, Vec::new());
