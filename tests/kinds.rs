@@ -16,14 +16,14 @@ use crate::support::{Desk, Random, TINY, effort};
 
 /// Each stage reads the file sources `a` and `b`. `tests/python/kinds_agree.py` has a query for each general
 /// one, and `riot` checks the values of the others.
-const GENERAL: &str = include_str!("kinds.toml");
+pub const GENERAL: &str = include_str!("kinds.toml");
 
 /// The records of each outlet, and the effects of each node.
 #[derive(Debug, Default, PartialEq)]
-struct Results(Vec<Vec<Record>>, BTreeMap<usize, Vec<Effect>>);
+pub struct Results(pub Vec<Vec<Record>>, pub BTreeMap<usize, Vec<Effect>>);
 
 /// With a `seed`, the sources are held back, turns are cut short, and all is restored from a checkpoint, at random.
-fn run(plan: &Plan, seed: Option<u64>, restores: f64) -> Results {
+pub fn run(plan: &Plan, seed: Option<u64>, restores: f64) -> Results {
     let (registry, group) = (mlflow_iot::registry(), Vec::from_iter(0..plan.nodes.len()));
     let (outlets, mut random) = (Vec::from_iter(plan.outlets()), seed.map(Random::seed_from_u64));
     let (mut results, mut saved) = (Results(vec![Vec::new(); outlets.len()], BTreeMap::new()), None::<Vec<u8>>);
@@ -68,7 +68,7 @@ fn run(plan: &Plan, seed: Option<u64>, restores: f64) -> Results {
     }
 }
 
-fn plan(text: &str, folder: impl Into<std::path::PathBuf>) -> Plan {
+pub fn plan(text: &str, folder: impl Into<std::path::PathBuf>) -> Plan {
     let surroundings = Surroundings { folder: folder.into(), ..Surroundings::default() };
     compile(text, &surroundings, &mlflow_iot::registry()).unwrap_or_else(|problems| panic!("{problems}"))
 }
@@ -102,7 +102,7 @@ fn readings(random: &mut Random) -> String {
     (0..200).map(line).collect()
 }
 
-fn general(seed: u64) -> (Desk, Plan) {
+pub fn general(seed: u64) -> (Desk, Plan) {
     let (desk, mut random) = (Desk::empty(), Random::seed_from_u64(seed));
     ["a.jsonl", "b.jsonl"].into_iter().for_each(|name| desk.write(name, readings(&mut random)));
     let plan = plan(GENERAL, desk.path(""));

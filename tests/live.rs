@@ -189,6 +189,29 @@ fn an_edit_keeps_what_still_applies_and_says_what_starts_afresh() {
 }
 
 #[test]
+fn each_house_keeps_its_model_when_the_number_of_replicas_changes() {
+    let home = Home::new();
+    home.edit(r#"a = ["a/+"]"#, r#"a = ["a/+"], b = ["b/+"]"#);
+    for stage in ["preprocessor", "trainer", "evaluator"].map(|stage| format!("[stages.{stage}]")) {
+        home.edit(&stage, &format!("{stage}\nreplicas = 2"));
+    }
+    let (mut run, _sensors) = (home.start(), home.sensors());
+    let mut before = ["a", "b"].map(|house| home.served(house));
+    for (old, new) in [(2, 3), (3, 1)] {
+        stop(run);
+        home.edit(&format!("replicas = {old}"), &format!("replicas = {new}"));
+        run = home.start();
+        let told = home.desk.read("out.log");
+        let kept = "learnt: gateway, preprocessor, batcher, trainer.lr, trainer.tree, comparator, evaluator\n";
+        assert!(told.contains(kept) && !told.contains("Gone") && !told.contains("New"), "{told}");
+        let after = ["a", "b"].map(|house| home.served(house));
+        after.iter().zip(&before).for_each(|(after, before)| assert_whole(after, before));
+        assert_eq!(run.child("evaluator.3").is_some(), new == 3);
+        before = after;
+    }
+}
+
+#[test]
 fn health_follows_the_broker_and_the_run_lives_beside_its_pipeline() {
     let (desk, port, http) = (Desk::empty(), free_port(), free_port());
     desk.write("flat/home.toml", include_str!("live.toml").replace("PORT", &port.to_string()));

@@ -19,6 +19,7 @@ mod kinds;
 mod live;
 mod records;
 mod recovery;
+mod replicas;
 mod riot;
 mod scale;
 mod simulation;

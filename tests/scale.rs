@@ -1,4 +1,4 @@
-//! Many houses in one gateway, and one stage in many replicas.
+//! Many houses in one gateway.
 
 use crate::support::{DEFAULT, Desk, is_evening, log};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
-use flow::{Error, Key, Operator, Seed, Span};
+use flow::{Error, Key, Operator, Seed, Span, Spread};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stages::{Stream, Target, TargetKind};
@@ -19,6 +19,8 @@ use crate::street::Street;
 use crate::{Field, Label, Layout, Proposal, Rows, Shapes, Shaping, Wishes};
 
 pub const KIND: Kind = Kind::new::<Described>("gateway", plan, open);
+
+pub const BY_HOMES: Spread = Spread::Never("a gateway's houses are divided by giving them to homes");
 
 /// Up to this many houses each have a process. More share one.
 const APART: usize = 32;
@@ -76,7 +78,7 @@ fn member(houses: &Houses, feed: Feed, dataset: Option<&Dataset>, layout: &Layou
         recipe.extend(json!(layout).as_object().cloned().unwrap_or_default());
     }
     let name = if let [(house, _)] = &houses[..] { Some(house.clone()) } else { None };
-    Member { name, ..Member::new(&feed, [Port::new("rows", stream.rows())]) }
+    Member { name, spread: BY_HOMES, ..Member::new(&feed, [Port::new("rows", stream.rows())]) }
 }
 
 /// Members that need no files: simulated houses, or a stand-in for a public set in a plan that is only looked at.

@@ -36,7 +36,7 @@ use flow::plan::Kind;
 
 pub use catalogue::{CATALOGUE, Dataset};
 pub use cell::{Decimal, flag, is_blank, number as read_number};
-pub use gateway::KIND as GATEWAY;
+pub use gateway::{BY_HOMES, KIND as GATEWAY};
 pub use history::History;
 pub use layout::{Files, Layout};
 pub use mapping::{Channel, Devices, Field, Name, Names, OWN_ENTITIES, slug};

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::dataflow::{Delay, Desk, Pieces};
-use crate::{Error, Listener, Output, Record, Service, Source, Time};
+use crate::{Error, Listener, Output, Record, Replica, Service, Source, Time};
 
 /// A deterministic state machine. `self` holds the settings, and everything that changes is in `State`.
 ///
@@ -45,6 +45,16 @@ pub trait Stage: Send + 'static {
     fn carry(&self, applying: Self::State, _latest: Self::State) -> Self::State {
         applying
     }
+
+    /// Takes over the keys that are this `replica`'s from the state of one that was there before an edit. A stage that
+    /// has both a state and a [`Spread`](crate::Spread) needs this.
+    fn adopt(&self, _state: &mut Self::State, _other: Self::State, _replica: &Replica) -> Result<(), Error> {
+        if size_of::<Self::State>() == 0 { Ok(()) } else { Err(Error::failed("its state cannot be shared out")) }
+    }
+
+    /// Learns that a record of this time has come, though perhaps to another replica.
+    /// See [`Spread::Steps`](crate::Spread::Steps).
+    fn pass(&self, _state: &mut Self::State, _time: Time, _out: &mut Output) {}
 
     /// Counts for the progress display and the summary.
     fn figures(&self, _state: &Self::State) -> serde_json::Value {
@@ -90,7 +100,9 @@ pub(crate) trait Machine: Send {
     fn watermark(&mut self, time: Time, out: &mut Output) -> Result<Time, Error>;
     fn holds(&self) -> Option<Time>;
     fn retire(&mut self);
-    fn carry(&mut self, latest: &[u8]) -> Result<(), Error>;
+    fn pass(&mut self, time: Time, out: &mut Output);
+    /// Each list has the state of every replica that there was.
+    fn carry(&mut self, applying: &[&[u8]], latest: &[&[u8]], replica: &Replica) -> Result<(), Error>;
     fn figures(&self) -> serde_json::Value;
     fn save(&self, to: &mut Pieces) -> Result<(), Error>;
     fn restore(&mut self, state: &[u8]) -> Result<(), Error>;
@@ -121,8 +133,20 @@ impl<S: Stage> Machine for (S, S::State) {
         self.0.retire(&mut self.1);
     }
 
-    fn carry(&mut self, latest: &[u8]) -> Result<(), Error> {
-        self.1 = self.0.carry(std::mem::take(&mut self.1), postcard::from_bytes(latest)?);
+    fn pass(&mut self, time: Time, out: &mut Output) {
+        self.0.pass(&mut self.1, time, out);
+    }
+
+    fn carry(&mut self, applying: &[&[u8]], latest: &[&[u8]], replica: &Replica) -> Result<(), Error> {
+        let own = |states: &[&[u8]]| -> Result<S::State, Error> {
+            if let ([whole], 1) = (states, replica.count) {
+                return Ok(postcard::from_bytes(whole)?);
+            }
+            let mut own = S::State::default();
+            states.iter().try_for_each(|other| self.0.adopt(&mut own, postcard::from_bytes(other)?, replica))?;
+            Ok(own)
+        };
+        self.1 = self.0.carry(own(applying)?, own(latest)?);
         Ok(())
     }
 

@@ -11,6 +11,8 @@ pub const MERGE: &str = "(merge)";
 pub const DEADLINE: &str = "(deadline)";
 pub const DELAY: &str = "(delay)";
 pub const SHARE: &str = "(share)";
+pub const DEAL: &str = "(deal)";
+pub const GATHER: &str = "(gather)";
 pub const FILE: &str = "(file)";
 
 /// The engine merges any stage's inputs by time, so nothing is left to do.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use flow::Seed;
+use flow::dataflow::joint_digest;
 use flow::plan::Plan;
 use runtime::Measures;
 use serde::Serialize;
@@ -54,11 +55,17 @@ impl Flows {
                 *counts.entry(name.into()).or_default() += count;
             }
             if !node.helper {
-                (*taken, *sent) =
-                    (*taken + standing.taken.iter().sum::<u64>(), *sent + standing.sent.iter().sum::<u64>());
-                // A digest is a sum over records, and so also over the copies of a stage.
-                let parts = [&*digest, &standing.digest].map(|own| u128::from_str_radix(own.as_ref()?, 16).ok());
-                *digest = parts.into_iter().flatten().reduce(u128::wrapping_add).map(|sum| format!("{sum:032x}"));
+                // Ticks pass between a stage's replicas and their helpers, so only those count what the stage does.
+                let dealers = node.inputs.iter().map(|input| plan.dealer(input)).collect::<Option<Vec<_>>>();
+                let takers = dealers.filter(|dealers| !dealers.is_empty());
+                let of = |node: usize| &measures.standings[node];
+                if takers.is_none() || node.replica().is_first() {
+                    *taken +=
+                        takers.unwrap_or(vec![standing.node]).into_iter().flat_map(|own| &of(own).taken).sum::<u64>();
+                    *sent += of(plan.gatherer(standing.node).unwrap_or(standing.node)).sent.iter().sum::<u64>();
+                }
+                let earlier = digest.as_deref().filter(|_| !node.replica().is_first());
+                *digest = standing.digest.as_deref().map(|own| joint_digest([own].into_iter().chain(earlier)));
             }
         }
         Self(flows)

@@ -29,18 +29,18 @@ const FATES: [&str; 5] =
 /// How many of a node's displaced states are kept.
 const SHELVED: usize = 3;
 
-/// A node's displaced states, oldest first, each after its basis.
-fn shelf(files: &Files, node: &Node) -> Result<Vec<(String, Snapshot)>, Error> {
+/// A node's displaced states, oldest first, each after its basis and with a snapshot for each replica.
+fn shelf(files: &Files, node: &Node) -> Result<Vec<(String, Vec<Snapshot>)>, Error> {
     let path = layout::shelf(node);
     let open = |bytes: Vec<u8>| FORMAT.open(&bytes).map_err(|cause| files.damaged(&path, cause));
     files.read(&path)?.map_or(Ok(Vec::new()), open)
 }
 
 /// Shelves the state of `before`, and gives one for `after` if there is one.
-fn exchange(files: &Files, before: &Node, latest: &Snapshot, after: &Node) -> Result<Option<Snapshot>, Error> {
+fn exchange(files: &Files, before: &Node, latest: &[&Snapshot], after: &Node) -> Result<Option<Vec<Snapshot>>, Error> {
     let (shelved, [old, new]) = (shelf(files, before)?, [before, after].map(|node| node.basis.to_string()));
-    let others = shelved.iter().filter(|(basis, _)| *basis != old).map(|(basis, snapshot)| (basis, snapshot));
-    let mut kept: Vec<_> = others.chain([(&old, latest)]).collect();
+    let others = shelved.iter().filter(|(basis, _)| *basis != old).map(|(basis, own)| (basis, own.iter().collect()));
+    let mut kept: Vec<_> = others.chain([(&old, latest.to_vec())]).collect();
     // What is taken down stays, in case this edit is cut short and made again.
     kept.sort_by_key(|(basis, _)| **basis == new);
     files.replace(&layout::shelf(before), &FORMAT.seal(&&kept[kept.len().saturating_sub(SHELVED)..])?)?;
@@ -61,12 +61,15 @@ fn drain(
     for (at, name) in names.iter().enumerate() {
         let (mut worker, air) = (Worker::open(plan, registry, name, files.clone(), Room::default())?, air.clone());
         worker.links.connect(Box::new(move |link, frame| lock(&air).push((link, at, frame))));
-        worker.make_room();
+        worker.dataflow.make_room();
         worker.start_services(run);
         workers.push(worker);
     }
     let (mut now, mut lull) = (Duration::ZERO, 0);
-    while lull < LULL {
+    while lull < 2 * LULL {
+        if lull == LULL {
+            workers.iter_mut().for_each(|worker| worker.dataflow.release());
+        }
         (now, lull) = (now + PROBE_INTERVAL, lull + 1);
         for worker in &mut workers {
             let has_moved = worker.turn(now, clock, || true)?;
@@ -106,17 +109,23 @@ pub fn carry(
         written.extend(old.group(process).into_iter().zip(checkpoint.written));
         results.extend(exits(old, process).into_iter().map(|exit| layout::log(old, exit)).zip(checkpoint.extents));
     }
+    let of_all = |first: usize| Vec::from_iter(old.replicas(first).iter().map(|replica| &snapshots[replica]));
+    let mut shelved = BTreeMap::new();
+    for (id, node) in new.nodes.iter().enumerate().filter(|(_, node)| node.replica().is_first()) {
+        if let Some(before) = old.counterpart(new, id).filter(|before| old.nodes[*before].basis != node.basis) {
+            shelved.insert(node.whole_name(), exchange(files, &old.nodes[before], &of_all(before), node)?);
+        }
+    }
     let (mut heritages, mut fates) = (BTreeMap::new(), FATES.map(|_| Vec::new()));
     for (id, node) in new.nodes.iter().enumerate() {
         let mut fate = 3;
-        if let Some(before) = old.counterpart(new, id) {
-            let (is_changed, latest) = (old.nodes[before].basis != node.basis, &snapshots[&before]);
-            let shelved = if is_changed { exchange(files, &old.nodes[before], latest, node)? } else { None };
-            fate = usize::from(is_changed) + usize::from(is_changed && shelved.is_none());
-            if let Some(last) = heard.get(&before) {
+        if let Some(forebear) = old.counterpart(new, id) {
+            let shelved = shelved.get(node.whole_name()).map(Option::as_deref);
+            fate = shelved.map_or(0, |shelved| 1 + usize::from(shelved.is_none()));
+            if let Some(last) = heard.get(&forebear) {
                 files.replace(&layout::last_heard(new, id), &FORMAT.seal(last)?)?;
             }
-            heritages.insert(id, Heritage { forebear: (before, latest), shelved });
+            heritages.insert(id, Heritage { forebear, snapshots: of_all(forebear), shelved: shelved.flatten() });
         }
         fates[fate].push(node);
     }
@@ -129,8 +138,14 @@ pub fn carry(
             place.insert(Log::recover(files, outlet, u64::MAX, u64::MAX, head)?.extent(head));
         }
     }
-    let written_before =
-        |node: &usize| heritages.get(node).map_or_else(Written::default, |own| written[&own.forebear.0].clone());
+    let written_before = |node: &usize| {
+        let forebears = heritages.get(node).map_or(Vec::new(), |own| old.replicas(own.forebear));
+        let replica = new.nodes[*node].replica();
+        let mut own = forebears.get(replica.index).map_or_else(Written::default, |own| written[own].clone());
+        let gone = forebears.iter().skip(replica.count).filter(|_| replica.is_first());
+        own.rejected += gone.map(|own| written[own].rejected).sum::<u64>();
+        own
+    };
     for process in new.processes() {
         let (group, exits) = (new.group(process), exits(new, process));
         let mut dataflow = Dataflow::open(new, registry, &group, &exits)?;
@@ -141,8 +156,11 @@ pub fn carry(
         Checkpoint::store(files, &path, &dataflow, Room::default().piece, written, extents)?;
     }
     let line = |(fate, nodes): (&str, Vec<&Node>)| {
-        let names: Vec<_> =
-            nodes.iter().filter(|node| !node.basis.is_null() && !node.helper).map(|node| node.name.as_str()).collect();
+        let names: Vec<_> = nodes
+            .iter()
+            .filter(|node| !node.basis.is_null() && !node.helper && node.replica().is_first())
+            .map(|node| node.name.as_str())
+            .collect();
         (!names.is_empty()).then(|| format!("{fate}: {}", names.join(", ")))
     };
     Ok(FATES.into_iter().zip(fates).filter_map(line).collect())

@@ -135,11 +135,6 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Lets any number of records wait for the services.
-    pub(crate) fn make_room(&mut self) {
-        self.errands.iter().for_each(|errand| self.dataflow.make_room(errand.node));
-    }
-
     /// Each live node with the last record that it had taken in when it was opened.
     pub(crate) fn last_heard(&self) -> impl Iterator<Item = (usize, Record)> {
         self.journals.iter().filter_map(|journal| Some((journal.node, journal.last.clone()?)))

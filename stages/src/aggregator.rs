@@ -1,7 +1,7 @@
 //! Merges the rows of several houses into one stream, in time order.
 
 use flow::plan::{Draft, Kind, Member, Port, Spot};
-use flow::{Error, Operator, Output, Record, Stage};
+use flow::{Error, Operator, Output, Record, Spread, Stage};
 use serde::{Deserialize, Serialize};
 
 use crate::Stream;
@@ -53,5 +53,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     }
     merged.credits.sort();
     merged.credits.dedup();
-    Some(vec![Member::new(&settings, [Port::new("rows", schemas[0].clone().about(&merged))])])
+    Some(vec![
+        Member::new(&settings, [Port::new("rows", schemas[0].clone().about(&merged))])
+            .spread(Spread::Never("it makes one stream of all houses")),
+    ])
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
-use flow::{Error, Key, Operator, Output, Record, Schema, Span, Stage, Time, state_of};
+use flow::{Error, Key, Operator, Output, Record, Replica, Schema, Span, Spread, Stage, Time, state_of};
 use models::Scorecard;
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +36,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         Port::new("status", Status::schema(&stream)),
         if draft.twin.is_none() { results.kept() } else { results },
     ];
-    let member = Member::new(&settings, ports);
+    let member = Member::new(&settings, ports).spread(Spread::Informed("verdicts"));
     Some(vec![Member { unawaited: stream.live.then_some("verdicts"), ..member.based_on(stream.basis()) }])
 }
 
@@ -129,6 +129,18 @@ impl Stage for Evaluator {
 
     fn wants(&self, state: &State) -> Option<usize> {
         (!self.live).then_some(if state.is_at_mark { self.verdicts } else { self.marked })
+    }
+
+    fn adopt(&self, state: &mut State, other: State, replica: &Replica) -> Result<(), Error> {
+        let owns = |key: &Key| key.as_str() == SHARED || replica.owns(key);
+        state.predictors.adopt(&other.predictors, owns);
+        state.answers.extend(other.answers.into_iter().filter(|(key, _)| owns(key)));
+        state.health.extend(other.health.into_iter().filter(|(key, _)| owns(key)));
+        state.cuts.extend(other.cuts.into_iter().filter(|(key, _)| owns(key)));
+        if replica.is_first() {
+            state.score += &other.score;
+        }
+        Ok(())
     }
 
     fn figures(&self, state: &State) -> serde_json::Value {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
-use flow::{Column, Error, Key, Operator, Output, Record, Span, Stage, Time, Type, Value, state_of};
+use flow::{Column, Error, Key, Operator, Output, Record, Replica, Span, Spread, Stage, Time, Type, Value, state_of};
 use serde::{Deserialize, Serialize};
 
 use crate::stream::Stream;
@@ -36,7 +36,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let basis = stream.basis();
     let mut schema = stream.through(KIND.name, &settings).rows();
     schema.columns.push(Column { name: "filled".into(), holds: Type::Bytes });
-    Some(vec![Member::new(&settings, [Port::new("rows", schema)]).based_on(basis)])
+    Some(vec![Member::new(&settings, [Port::new("rows", schema)]).based_on(basis).spread(Spread::Steps)])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
@@ -106,16 +106,26 @@ impl Stage for Filler {
     type State = State;
 
     /// Only a later row shows that a step has passed and the data has not ended.
-    fn record(&self, state: &mut State, _: usize, row: Record, out: &mut Output) -> Result<(), Error> {
-        while let Some(time) = state.owed.filter(|owed| *owed < row.time) {
+    fn pass(&self, state: &mut State, now: Time, out: &mut Output) {
+        while let Some(time) = state.owed.filter(|owed| *owed < now) {
             for (key, house) in state.houses.iter_mut().filter(|(_, house)| house.owed() == Some(time)) {
                 self.fill(house, Record::new(key.clone(), time, vec![Value::Null; self.fields + 1]), out);
             }
             state.owed = state.houses.values().filter_map(House::owed).min();
         }
+    }
+
+    fn record(&self, state: &mut State, _: usize, row: Record, out: &mut Output) -> Result<(), Error> {
+        self.pass(state, row.time, out);
         let house = state_of(&mut state.houses, &row.key);
         self.fill(house, row, out);
         state.owed = state.owed.into_iter().chain(house.owed()).min();
+        Ok(())
+    }
+
+    fn adopt(&self, state: &mut State, other: State, replica: &Replica) -> Result<(), Error> {
+        state.houses.extend(other.houses.into_iter().filter(|(key, _)| replica.owns(key)));
+        state.owed = state.houses.values().filter_map(House::owed).min();
         Ok(())
     }
 

@@ -55,6 +55,20 @@ impl<T: Default> Keyed<T> {
         self.expire(until, |_, _, _| None);
     }
 
+    /// Takes over the states of `other` whose keys it `owns`. Of two for one key, the one that is due later stays.
+    pub fn adopt(&mut self, other: Self, owns: impl Fn(&Key) -> bool) {
+        let Self { mut entries, timers } = other;
+        for (_, key) in timers.into_iter().filter(|(_, key)| owns(key)) {
+            let Some((due, state)) = entries.remove(&key) else { continue };
+            let is_new = !self.entries.contains_key(&key);
+            self.update(&key, due, |own, own_due| {
+                if is_new || *own_due < due {
+                    (*own, *own_due) = (state, due);
+                }
+            });
+        }
+    }
+
     /// No state is due before this.
     pub fn earliest(&self) -> Time {
         self.timers.first().map_or(Time::END, |(time, _)| *time)

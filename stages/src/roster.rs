@@ -45,6 +45,15 @@ impl Roster {
         gone.into_iter().for_each(|(_, hash)| self.release(hash));
     }
 
+    /// Takes over the models of those keys in `other` that it `owns` and does not have yet.
+    pub fn adopt(&mut self, other: &Self, owns: impl Fn(&Key) -> bool) {
+        for (key, hash) in other.keys.iter().filter(|(key, _)| owns(key)) {
+            if let Entry::Vacant(place) = self.keys.entry(key.clone()) {
+                self.models.entry(*place.insert(*hash)).or_insert_with(|| (other.models[hash].0.clone(), 0)).1 += 1;
+            }
+        }
+    }
+
     fn release(&mut self, hash: u128) {
         if let Entry::Occupied(mut held) = self.models.entry(hash) {
             held.get_mut().1 -= 1;

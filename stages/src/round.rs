@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use flow::plan::Node;
 use flow::{Error, Key, Record, Time, Value};
 use models::Model;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,18 @@ pub(crate) const SHARED: &str = "";
 
 pub(crate) fn message(key: &Key, time: Time, message: &impl Serialize) -> Result<Record, Error> {
     Ok(Record::new(key.clone(), time, vec![Value::pack(message)?]))
+}
+
+/// The first replica of each trainer, with the inputs or outlets that lead to all of them.
+pub(crate) fn trainers<'a>(replicas: impl Iterator<Item = (usize, &'a Node)>) -> Vec<(&'a Node, Vec<usize>)> {
+    let mut trainers: Vec<(_, Vec<_>)> = Vec::new();
+    for (way, node) in replicas {
+        match trainers.last_mut().filter(|_| !node.replica().is_first()) {
+            Some((_, ways)) => ways.push(way),
+            None => trainers.push((node, vec![way])),
+        }
+    }
+    trainers
 }
 
 /// A labelled row that stands for `weight` others.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
-use flow::{Error, Key, Operator, Output, Record, Seed, Stage};
+use flow::{Error, Key, Operator, Output, Record, Replica, Seed, Spread, Stage};
 use models::{Examples, Folds, Model, Settings, Target};
 use ndarray::{Array2, Axis};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -135,6 +135,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         Some(Member {
             name: Some(name.clone()),
             dispensable: true,
+            spread: Spread::Asked,
             ..Member::new(search, [Port::new("answers", schema.clone())]).based_on((search, stream.basis()))
         })
     };
@@ -265,6 +266,11 @@ impl Stage for Trainer {
             self.train(state.chosen.entry(batch.key.clone()).or_default(), &lesson).map_err(|error| error.to_string())
         };
         out.send(0, message(&batch.key, batch.time, &answer)?);
+        Ok(())
+    }
+
+    fn adopt(&self, state: &mut State, other: State, replica: &Replica) -> Result<(), Error> {
+        state.chosen.extend(other.chosen.into_iter().filter(|(key, _)| replica.owns(key)));
         Ok(())
     }
 

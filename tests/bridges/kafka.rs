@@ -229,6 +229,29 @@ fn a_group_shares_the_partitions_and_starts_at_the_latest_only_once() {
 }
 
 #[test]
+fn replicas_share_a_groups_partitions_and_one_can_go() {
+    let mut kafka = Kafka::start(None);
+    let source = kafka.stage("source", "source", "topics = ['readings']\ngroup = 'g'\nreplicas = 2");
+    let produce = |kafka: &mut Kafka, first: i64| {
+        (0..4).for_each(|n| kafka.produce(&format!("-t readings -p {n}"), lines(&[message(first + n)])))
+    };
+    kafka.publish(&messages(0..4));
+    let mut bridge = Bridge::start(&(source.clone() + keep("source").as_str()));
+    bridge.wait_until("each has its share", |bridge| bridge.log().matches("Listening to 2 partitions").count() >= 2);
+    let has = |count| {
+        move |bridge: &Bridge| {
+            let rows = written(&bridge.desk, "source.jsonl");
+            BTreeSet::from_iter(rows.iter().map(|row| row["n"].as_i64().unwrap())) == (0..count).collect()
+        }
+    };
+    produce(&mut kafka, 4);
+    bridge.wait_until("all have come", has(8));
+    bridge.restart_with(&(source.replace("replicas = 2", "") + keep("source").as_str()));
+    produce(&mut kafka, 8);
+    bridge.wait_until("all have come to the one that is left", has(12));
+}
+
+#[test]
 fn offsets_are_committed_as_it_runs_and_at_a_stop() {
     for (pace, expected) in [("", "50"), (", 'auto.commit.interval.ms' = 600000", "0")] {
         let mut kafka = Kafka::start(None);

@@ -233,6 +233,42 @@ fn runs_that_share_a_subscription_divide_its_messages_and_fill_one_table() {
 }
 
 #[test]
+fn replicas_share_a_subscription_and_a_table_and_lose_nothing_as_their_numbers_change() {
+    let (broker, store) = (Broker::start("3.1.1", 1), Database::start(Flavour::Sqlite));
+    let pipeline = |sources: usize, sinks: usize| {
+        let (source, sink) = (broker.stage("source", "source"), store.stage("sink", "sql_sink", "together"));
+        format!(
+            "{source}topics = ['in/#']\nshare = 'group'\nreplicas = {sources}\n{sink}inputs = ['source']\nreplicas = {sinks}"
+        )
+    };
+    let start = |bridge: &mut Bridge, pipeline: String| {
+        bridge.desk.write("pipeline.toml", pipeline);
+        bridge.run = bridge.desk.start("out", "");
+    };
+    let mut bridge = listening(&pipeline(1, 3));
+    for (round, (sources, sinks)) in (1..).zip([(2, 1), (3, 3)]) {
+        bridge.stop();
+        broker.send("-t in/meanwhile", messages(200 * round - 200..200 * round - 180));
+        start(&mut bridge, pipeline(sources, sinks));
+        bridge.wait_until("all listen", |bridge| bridge.log().matches("Listening to").count() == sources);
+        for topic in 1..10 {
+            let first = 200 * round - 200 + 20 * topic;
+            broker.send(&format!("-t in/{topic}"), messages(first..first + 20));
+        }
+        bridge.wait_until("all have come", |_| store.count("together") >= 200 * round as usize);
+    }
+    assert_eq!(store.run("SELECT count(*), count(DISTINCT n) FROM together"), ["400|400"]);
+    assert_eq!(store.count("mlflow_iot_positions WHERE written > 200"), 3);
+    bridge.stop();
+    let links = bridge.desk.summary("out")["links"].take();
+    let merged = links.as_array().unwrap().iter().filter(|link| link["to"] == "source.merged");
+    assert_eq!(merged.filter(|link| link["records"].as_u64() > Some(30)).count(), 3);
+
+    start(&mut bridge, pipeline(2, 3));
+    assert!(bridge.run.end() != Some(0) && bridge.log().contains("fewer than its 3 replicas"), "{}", bridge.log());
+}
+
+#[test]
 fn the_example_writes_each_message_once_through_crashes() {
     let Some(path) = data("telemetry/raw_data_large.json") else { return };
     let sent: Vec<Json> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();

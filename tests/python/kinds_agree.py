@@ -87,7 +87,7 @@ def latest(own, other, before):
     return f"(select max(id) from {other} where room = {own}.room and t {before} {own}.t and t > {own}.t - 10)"
 
 
-agree("first", "a_id b_id", f"select room, t, id, {latest('a', 'b', '<=')} from a", True)
+agree("first", "a_id b_id", f"select room, t, id, {latest('a', 'b', '<=')} from a order by t, room, id", True)
 both = (
     f"select room, t, id, {latest('a', 'b', '<')} from a union all select room, t, {latest('b', 'a', '<=')}, id from b"
 )

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
-use flow::{Call, Error, Operator, Output, Seed, Service, Span, Start};
+use flow::{Call, Error, Operator, Output, Seed, Service, Span, Spread, Start};
 use models::{Examples, Model, Portable};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -36,7 +36,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     draft.require(!settings.command.is_empty(), "command", "a list such as [\"python3\", \"train.py\"]");
     draft.require(settings.timeout > Span::ZERO, "timeout", "above zero");
     let (schema, stream): (_, Stream) = draft.only("batches")?;
-    Some(vec![Member::new(&settings, [Port::new("answers", schema)]).based_on(stream.basis())])
+    Some(vec![Member::new(&settings, [Port::new("answers", schema)]).based_on(stream.basis()).spread(Spread::Asked)])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {

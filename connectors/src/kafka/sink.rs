@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Call, Error, Operator, Output, Record, Service, Start};
+use flow::{Call, Error, Operator, Output, Record, Service, Spread, Start};
 use rdkafka::ClientConfig;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,10 @@ pub struct KafkaSink {
 
 impl Blueprint for KafkaSink {
     const NAME: &'static str = "kafka_sink";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let schema = site.input();

@@ -1,7 +1,7 @@
 //! The kind `kafka_source`.
 
 use flow::plan::{Blueprint, Fault, Site, Takes};
-use flow::{Operator, Type};
+use flow::{Operator, Spread, Type};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stages::Ordered;
@@ -45,6 +45,14 @@ pub struct KafkaSource {
 impl Blueprint for KafkaSource {
     const NAME: &'static str = "kafka_source";
     const TAKES: Takes = Takes::Nothing;
+
+    fn spread(&self) -> Spread {
+        if self.group.is_some() {
+            Spread::Outside { lasting: false }
+        } else {
+            Spread::Never("without a `group` each would get every message")
+        }
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let is_text = |text: &String| !text.is_empty() && !text.contains('\0');

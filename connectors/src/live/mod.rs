@@ -174,7 +174,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let motion = Schema::new([("present", Type::Flag)]).keyed("house");
     let member =
         Member::new(&live, [Port::new("rows", stream.rows()), Port::new("motion", motion)]).based_on(stream.basis());
-    Some(vec![Member { feeds: earlier.into_iter().chain([messages]).collect(), ..member }])
+    Some(vec![Member { feeds: earlier.into_iter().chain([messages]).collect(), spread: datasets::BY_HOMES, ..member }])
 }
 
 fn check_history(draft: &mut Draft, history: &History) {

@@ -1,7 +1,7 @@
 //! The kind `mqtt_sink`.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Call, Error, Operator, Output, Record, Service, Start};
+use flow::{Call, Error, Operator, Output, Record, Service, Spread, Start};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stages::Template;
@@ -35,6 +35,10 @@ pub(crate) struct Sink {
 
 impl Blueprint for Sink {
     const NAME: &'static str = "mqtt_sink";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let topic = Template::new("topic", &self.topic, &site.input())?;

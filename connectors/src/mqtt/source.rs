@@ -1,7 +1,7 @@
 //! The kind `mqtt_source`.
 
-use flow::Operator;
 use flow::plan::{Blueprint, Fault, Site, Takes};
+use flow::{Operator, Spread};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stages::payload::Decoding;
@@ -45,6 +45,14 @@ impl Source {
 impl Blueprint for Source {
     const NAME: &'static str = "mqtt_source";
     const TAKES: Takes = Takes::Nothing;
+
+    fn spread(&self) -> Spread {
+        if self.share.is_some() {
+            Spread::Outside { lasting: true }
+        } else {
+            Spread::Never("without a `share` each would get every message")
+        }
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let are_sound = !self.topics.is_empty() && self.topics.iter().all(|filter| rumqttc::valid_filter(filter));

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{Hash, Hasher};
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Call, Error, Operator, Output, Schema, Service, Start, excerpt};
+use flow::{Call, Error, Operator, Output, Schema, Service, Spread, Start, excerpt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -79,6 +79,10 @@ impl SqlSink {
 
 impl Blueprint for SqlSink {
     const NAME: &'static str = "sql_sink";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let (address, table, schema) =

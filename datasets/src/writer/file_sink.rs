@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Call, Error, Operator, Output, Record, Schema, Service, Start, batch};
+use flow::{Call, Error, Operator, Output, Record, Schema, Service, Spread, Start, batch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -28,6 +28,10 @@ pub struct FileSink {
 
 impl Blueprint for FileSink {
     const NAME: &'static str = "file_sink";
+
+    fn spread(&self) -> Spread {
+        Spread::Never("a file has one writer")
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let style = match ending(&self.path).as_str() {

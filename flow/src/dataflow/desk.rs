@@ -118,10 +118,9 @@ impl Dataflow {
         self.desk(node).is_some_and(|desk| std::mem::replace(&mut desk.is_connected, is_connected) != is_connected)
     }
 
-    /// Lets any number of records wait for a service, so that it holds up nothing before it.
-    pub fn make_room(&mut self, node: usize) {
-        let at = self.position(node);
-        self.nodes[at].inboxes.iter_mut().for_each(|inbox| inbox.room = usize::MAX);
+    /// Lets any number of records wait for each node, so that none holds up another or leaves a record on a link.
+    pub fn make_room(&mut self) {
+        self.nodes.iter_mut().flat_map(|node| &mut node.inboxes).for_each(|inbox| inbox.room = usize::MAX);
     }
 
     /// The next call to make to a service. Its records stay until it is [settled](Self::settle).

@@ -27,6 +27,12 @@ impl Digest {
     }
 }
 
+/// What one sink would show as its digest, from those of its replicas.
+pub fn joint_digest<'a>(shown: impl Iterator<Item = &'a str>) -> String {
+    let sum = shown.filter_map(|own| u128::from_str_radix(own, 16).ok()).fold(0, u128::wrapping_add);
+    Digest { sum, ..Digest::default() }.to_string()
+}
+
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.sum)

@@ -2,6 +2,7 @@
 
 mod desk;
 mod digest;
+mod heritage;
 mod inbox;
 mod live;
 mod loops;
@@ -12,11 +13,14 @@ use serde::{Deserialize, Serialize};
 pub use self::desk::Answer;
 pub(crate) use self::desk::Desk;
 use self::digest::Digest;
+pub use self::digest::joint_digest;
+pub use self::heritage::Heritage;
 pub use self::inbox::Inbox;
 pub(crate) use self::loops::Delay;
 pub(crate) use self::snapshot::Pieces;
-pub use self::snapshot::{Heritage, Snapshot};
+pub use self::snapshot::Snapshot;
 use crate::plan::{OutletId, Plan, Registry};
+use crate::replica::{Numbering, Order};
 use crate::stage::Running;
 use crate::stamp::Clock;
 use crate::{Effect, Error, Output, Record, Stamp, Time};
@@ -70,6 +74,12 @@ struct Node {
     outside: usize,
     /// Whether two of its inputs have a common origin, so that holding up one may starve the other.
     rejoins: bool,
+    /// If it is a replica whose records are gathered.
+    numbering: Option<Numbering>,
+    /// Whether it is the node that gathers them.
+    gathers: bool,
+    /// See [`Dataflow::release`].
+    is_released: bool,
     routes: Vec<Route>,
     sent: Vec<u64>,
     watermark: Time,
@@ -96,11 +106,18 @@ impl Node {
         if self.inboxes.len() == 1 {
             return Some(0);
         }
-        if machine.by_key() {
-            let next = |inbox: &'a Inbox| (inbox.earliest(), inbox.queue.front().map(|record| &record.key));
-            return (0..self.forward).min_by_key(|&input| next(&self.inboxes[input]));
+        if self.gathers || machine.by_key() {
+            let place = |record: &'a Record| (Order::of(record).filter(|_| self.gathers), &record.key);
+            let next = |inbox: &'a Inbox| (inbox.earliest(), inbox.queue.front().map(place));
+            let counts = |input: &usize| !(self.gathers && self.is_released && self.inboxes[*input].queue.is_empty());
+            return (0..self.forward).filter(counts).min_by_key(|&input| next(&self.inboxes[input]));
         }
         machine.wants().or_else(|| (0..self.forward).min_by_key(|&input| self.inboxes[input].earliest()))
+    }
+
+    /// The time of the latest record that it has taken.
+    fn last(&self) -> Time {
+        self.inboxes.iter().map(|inbox| inbox.last).max().unwrap_or(Time::START)
     }
 
     /// Whether the writer of this input must pause.
@@ -144,7 +161,18 @@ impl Dataflow {
             let empty = Inbox::new(if matches!(running, Running::Service(_)) { desk::ROOM } else { BACKLOG });
             let forward = || planned.inputs.iter().filter(|input| !input.feedback);
             let origins = || forward().map(|input| plan.leading_to(&[input.from]));
+            let numbering = plan.gatherer(id).map(|gatherer| Numbering {
+                inputs: planned
+                    .inputs
+                    .iter()
+                    .map(|own| plan.deal(own).is_some_and(|deal| deal.numbered.is_some()))
+                    .collect(),
+                columns: plan.nodes[gatherer].outlets.iter().map(|outlet| outlet.schema.columns.len()).collect(),
+            });
             nodes.push(Node {
+                numbering,
+                gathers: planned.kind == crate::wiring::GATHER,
+                is_released: false,
                 id,
                 name: planned.name.clone(),
                 running,
@@ -288,11 +316,17 @@ impl Dataflow {
             Running::Delay(_) => Some(0),
             Running::Journal(_) | Running::Service(_) => None,
         };
+        let last = node.numbering.as_ref().map(|_| node.last());
         let Some((input, record)) = input.and_then(|input| Some((input, node.take(input)?))) else { return Ok(false) };
         self.stamps.witness(record.stamp);
         self.sunk.iter_mut().filter(|_| node.sent.is_empty()).for_each(|sunk| sunk.push((node.id, record.time)));
         match &mut node.running {
-            Running::Stage(machine) => machine.record(input, record, &mut self.scratch)?,
+            Running::Stage(machine) => match node.numbering.as_ref().zip(last) {
+                Some((numbering, last)) => {
+                    numbering.record(&mut **machine, (input, record), last, &mut self.scratch)?
+                }
+                None => machine.record(input, record, &mut self.scratch)?,
+            },
             Running::Delay(delay) => self.scratch.send(0, delay.apply(record)),
             _ => {}
         }
@@ -319,6 +353,9 @@ impl Dataflow {
             Running::Delay(_) => self.loop_watermark(at),
             Running::Journal(_) | Running::Service(_) => return Ok(false),
         };
+        if self.nodes[at].numbering.is_some() {
+            Numbering::number(&mut self.scratch, 0, None, self.nodes[at].last());
+        }
         let sent = self.route(at);
         Ok(self.promise(at, promised) || sent)
     }

@@ -1,12 +1,8 @@
-//! The state of a group of nodes: saved for a restart, or handed on to an edited plan.
-
-use std::collections::BTreeMap;
+//! The state of a group of nodes, saved for a restart.
 
 use serde::{Deserialize, Serialize};
 
-use super::desk::Ledger;
 use super::{Dataflow, Digest, Inbox, Node};
-use crate::plan::{Outlet, Plan};
 use crate::stage::Running;
 use crate::{Error, Stamp, Time};
 
@@ -14,12 +10,12 @@ use crate::{Error, Stamp, Time};
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
     #[serde(with = "serde_bytes")]
-    state: Vec<u8>,
-    inboxes: Vec<Inbox>,
+    pub(super) state: Vec<u8>,
+    pub(super) inboxes: Vec<Inbox>,
     sent: Vec<u64>,
-    watermark: Time,
-    stamp: Stamp,
-    digest: Digest,
+    pub(super) watermark: Time,
+    pub(super) stamp: Stamp,
+    pub(super) digest: Digest,
 }
 
 impl Snapshot {
@@ -46,14 +42,6 @@ impl Extend<u8> for Pieces<'_> {
             self.rest.clear();
         }
     }
-}
-
-/// What a node of an edited plan inherits.
-pub struct Heritage<'a> {
-    /// Its counterpart in the old plan, and that node's snapshot.
-    pub forebear: (usize, &'a Snapshot),
-    /// If its basis has changed, a snapshot from an earlier plan in which it had the new one.
-    pub shelved: Option<Snapshot>,
 }
 
 impl Dataflow {
@@ -89,7 +77,8 @@ impl Dataflow {
         if snapshots.len() != self.nodes.len() || !self.nodes.iter().zip(&snapshots).all(fits) {
             return Err(Error::damaged("it belongs to another plan"));
         }
-        for (node, Snapshot { state, inboxes, sent, watermark, stamp, digest }) in self.nodes.iter_mut().zip(snapshots)
+        for (node, Snapshot { state, mut inboxes, sent, watermark, stamp, digest }) in
+            self.nodes.iter_mut().zip(snapshots)
         {
             match &mut node.running {
                 Running::Source(source) => source.seek(&state)?,
@@ -98,56 +87,10 @@ impl Dataflow {
                 Running::Journal(_) | Running::Delay(_) => {}
             }
             self.stamps.witness(stamp);
+            // An edit makes room, and may then be refused.
+            inboxes.iter_mut().zip(&node.inboxes).for_each(|(saved, usual)| saved.room = usual.room);
             (node.inboxes, node.sent, node.watermark, node.stamp, node.digest) =
                 (inboxes, sent, watermark, stamp, digest);
-        }
-        Ok(())
-    }
-
-    /// Takes over what still applies from the nodes of the `old` plan, which has no record left on any link.
-    /// Every link of the `new` plan counts from zero.
-    pub fn inherit(&mut self, new: &Plan, old: &Plan, heritages: &BTreeMap<usize, Heritage>) -> Result<(), Error> {
-        for node in &mut self.nodes {
-            let Some(Heritage { forebear: (forebear, snapshot), shelved }) = heritages.get(&node.id) else { continue };
-            let (planned, before) = (&new.nodes[node.id], &old.nodes[*forebear]);
-            let is_kept = before.basis == planned.basis;
-            (node.stamp, node.digest) = (snapshot.stamp, snapshot.digest.clone());
-            match &mut node.running {
-                Running::Stage(machine) => {
-                    let applying = is_kept.then_some(*snapshot).or(shelved.as_ref());
-                    applying.map(|applying| machine.restore(&applying.state)).transpose()?;
-                    machine.carry(&snapshot.state)?;
-                }
-                Running::Source(source) if is_kept => source.seek(&snapshot.state)?,
-                Running::Service(desk) => {
-                    let Ledger { handled, position, .. } = postcard::from_bytes(&snapshot.state)?;
-                    (desk.ledger.handled, desk.ledger.position) = (handled, if is_kept { position } else { "".into() });
-                }
-                Running::Journal(_) => node.watermark = snapshot.watermark,
-                Running::Source(_) | Running::Delay(_) => {}
-            }
-            // What still waits is a verdict for a later row, a record in a loop, or one for a sink that is down.
-            let is_owed = matches!(node.running, Running::Service(_));
-            let mut free: Vec<_> = node.inboxes.iter_mut().zip(&planned.inputs).collect();
-            for (waiting, input) in snapshot.inboxes.iter().zip(&before.inputs) {
-                let was = old.outlet(input.from);
-                let is_alike = |outlet: &Outlet| outlet.port == was.port && outlet.schema.columns == was.schema.columns;
-                match free.iter().position(|(_, input)| is_alike(new.outlet(input.from))).map(|at| free.remove(at)) {
-                    Some((inbox, _)) if is_kept || is_owed => {
-                        inbox.extend(waiting.queue.iter().cloned());
-                        inbox.inherited = inbox.queue.len() as u64;
-                    }
-                    None if is_owed && !waiting.queue.is_empty() => {
-                        return Err(Error::failed(format!(
-                            "{} records still wait for `{}`, and the edit changes their fields; \
-                             let the pipeline deliver them with its old fields first",
-                            waiting.queue.len(),
-                            planned.stage
-                        )));
-                    }
-                    _ => {}
-                }
-            }
         }
         Ok(())
     }

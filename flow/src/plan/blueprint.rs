@@ -12,7 +12,7 @@ use super::problem::suggest;
 use super::wires::WIRING_KEYS;
 use super::{ANY, Draft, Feed, Kind, Member, Opening, Port, Spot, Surroundings};
 use crate::stage::Running;
-use crate::{Error, Listener, Operator, Schema, Seed};
+use crate::{Error, Listener, Operator, Schema, Seed, Spread};
 
 /// What a kind does with its `inputs`.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,6 +32,11 @@ pub trait Blueprint: Serialize + DeserializeOwned + JsonSchema {
     /// Fills in what depends on the surroundings, such as the columns of a file. It is called once, for the plan.
     fn settle(&mut self, _: &Surroundings) -> Result<(), Fault> {
         Ok(())
+    }
+
+    /// How the stage can have `replicas`.
+    fn spread(&self) -> Spread {
+        Spread::ACROSS_KEYS
     }
 
     /// It is called for the plan and again at each start, so it must not touch the outside yet.
@@ -184,7 +189,7 @@ fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
         }
         inputs = vec![(first.clone(), inputs.iter().map(|(_, own)| own).fold(schema.clone(), Schema::merged))];
     }
-    let settings = serde_json::json!(blueprint);
+    let (settings, spread) = (serde_json::json!(blueprint), blueprint.spread());
     let basis = serde_json::json!([settings, inputs.iter().map(|(_, schema)| &schema.columns).collect::<Vec<_>>()]);
     let mut site = Site {
         inputs,
@@ -203,12 +208,19 @@ fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
         finite: is_finite(&listener) == Some(true),
     });
     let (merged, live) = (B::TAKES == Takes::Merged, is_finite(&operator).is_some());
-    Some(vec![Member { feeds: feed.into_iter().collect(), merged, live, basis, ..Member::new(&settings, site.ports) }])
+    Some(vec![Member {
+        feeds: feed.into_iter().collect(),
+        merged,
+        live,
+        basis,
+        spread,
+        ..Member::new(&settings, site.ports)
+    }])
 }
 
 fn open<B: Blueprint>(opening: &Opening) -> Result<Operator, Error> {
     let Opening { plan, node, .. } = opening;
-    let schemas = node.inputs.iter().map(|input| plan.outlet(input.from).schema.clone());
+    let schemas = node.inputs.iter().map(|input| plan.brings(input).schema.clone());
     let inputs = node.labels.iter().cloned().zip(schemas).collect();
     let before = plan.leading_to(&node.inputs.iter().map(|input| input.from).collect::<Vec<_>>());
     let is_live = before.iter().any(|own| plan.nodes[*own].live && !plan.nodes[*own].finite);

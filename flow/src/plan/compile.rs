@@ -272,7 +272,8 @@ impl<'a> Compiler<'a> {
             self.stages[stage].wiring =
                 Wiring { process: self.stages[stage].wiring.process.take(), ..Wiring::default() };
             let place = Place { host: hosts::hub(self.hosts), home: None };
-            let planned = members.into_iter().map(|member| self.add(stage, REPLAY, place, member, &[])).collect();
+            let planned =
+                members.into_iter().flat_map(|own| self.add_replicas(stage, REPLAY, place, own, &[])).collect();
             return self.stages[stage].progress = Progress::Planned(planned);
         }
         self.stages[stage].progress = Progress::Planning;
@@ -287,7 +288,8 @@ impl<'a> Compiler<'a> {
             (at == 0 || self.problems.count() == known).then_some(())?;
             let wires = wires.as_ref().and_then(|wires| self.wires_at(stage, *place, wires));
             let (members, wires) = self.draft(stage, *place, &homes, wires.as_deref()).zip(wires)?;
-            Some(members.into_iter().map(|member| self.add(stage, kind, *place, member, &wires)).collect::<Vec<_>>())
+            let add = |member| self.add_replicas(stage, kind, *place, member, &wires);
+            Some(members.into_iter().flat_map(add).collect::<Vec<_>>())
         };
         let copies = places.iter().enumerate().map(copy).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
         self.stages[stage].progress = copies.map_or(Progress::Failed, |copies| Progress::Planned(copies.concat()));
@@ -317,6 +319,7 @@ impl<'a> Compiler<'a> {
         });
         let has_loop = inputs.as_ref().map(Vec::len) > wires.map(<[_]>::len);
         let has_deadline = wiring.deadline.or(wiring.path_deadline).is_some();
+        let replicas = wiring.replicas.unwrap_or(1);
         let (is_recorded, is_marked) =
             (wiring.record, wires.into_iter().flatten().any(|wire| wire.port.schema.position("missed").is_some()));
         let is_twin = |other: &&Declared| other.kind.is_some_and(|other| other.name == kind.name);
@@ -333,6 +336,8 @@ impl<'a> Compiler<'a> {
         draft.require(!has_deadline || is_general, key, general);
         draft.require(!has_deadline || !is_marked, key, "on records that have no field `missed`; rename that first");
         draft.require(!has_loop || is_general, "feedback", general);
+        draft.check_replicas(replicas, members.as_deref().unwrap_or_default());
+        draft.require(!has_loop || replicas <= 1, "replicas", "left out of a stage that has `feedback`");
         let can_record = |member: &Member| !member.ports.is_empty() && member.ports.iter().all(|port| !port.split);
         draft.require(
             !is_recorded || members.iter().flatten().all(can_record),

@@ -7,7 +7,7 @@ use toml::de::{DeValue, ValueDeserializer};
 
 use super::problem::suggest;
 use super::{Host, Problems, Spot, Surroundings};
-use crate::Schema;
+use crate::{Schema, Spread};
 
 /// A named output of a stage.
 #[derive(Clone, Debug)]
@@ -44,6 +44,7 @@ impl Port {
 
 /// A source that a member brings along. It runs in the member's process, as a node of the same kind
 /// with no inputs.
+#[derive(Clone)]
 pub struct Feed {
     pub settings: serde_json::Value,
     pub port: Port,
@@ -54,6 +55,7 @@ pub struct Feed {
 }
 
 /// One node that a stage's table expands to.
+#[derive(Clone)]
 pub struct Member {
     /// Its house or model, if the stage can have several members.
     pub name: Option<String>,
@@ -74,6 +76,7 @@ pub struct Member {
     /// Whether its home keeps its predictions and labels to itself. A plan is then refused unless this member, all that
     /// leads to it and all that reads from those run in that home.
     pub private: bool,
+    pub spread: Spread,
 }
 
 impl Member {
@@ -90,7 +93,12 @@ impl Member {
             merged: false,
             live: false,
             private: false,
+            spread: Spread::ACROSS_KEYS,
         }
+    }
+
+    pub fn spread(self, spread: Spread) -> Self {
+        Self { spread, ..self }
     }
 
     pub fn based_on(self, basis: impl Serialize) -> Self {

@@ -21,8 +21,15 @@ impl Plan {
             while let Some(Input { from, feedback }) = open.pop() {
                 let writer = &self.nodes[from.node];
                 if writer.helper {
+                    // A helper with several outlets gathers each from the same outlet of every replica.
+                    let feeds = |own: &&Input| writer.kind != crate::wiring::GATHER || own.from.outlet == from.outlet;
                     open.extend(
-                        writer.inputs.iter().rev().map(|own| Input { feedback: own.feedback || feedback, ..*own }),
+                        writer
+                            .inputs
+                            .iter()
+                            .rev()
+                            .filter(feeds)
+                            .map(|own| Input { feedback: own.feedback || feedback, ..*own }),
                     );
                 } else {
                     arrows.push((from.node, to, self.outlet(from).port.as_str(), feedback));
@@ -53,6 +60,7 @@ impl Plan {
             let mut parts = Vec::new();
             parts.extend((!reads.is_empty()).then(|| format!("← {}", reads.join(", "))));
             parts.extend((!names.is_empty()).then(|| format!("×{}: {}", names.len(), names.join(", "))));
+            parts.extend(self.nodes[members[0]].replica.as_ref().map(|own| format!("{} replicas", own.count)));
             parts.extend((!hosts.is_empty()).then(|| format!("on {}", hosts.join(", "))));
             parts.extend((!homes.is_empty() && homes != hosts).then(|| format!("for {}", homes.join(", "))));
             let _ = writeln!(

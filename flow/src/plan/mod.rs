@@ -12,6 +12,7 @@ mod privacy;
 mod problem;
 pub mod reference;
 mod registry;
+mod replicas;
 mod secrets;
 mod variables;
 mod wires;
@@ -29,7 +30,8 @@ pub use problem::{Problems, Spot, suggest};
 pub use registry::{ANY, Kind, Opening, REPLAY, Registry};
 pub use wires::Wiring;
 
-use crate::Schema;
+use crate::wiring::{DEAL, GATHER, SHARE};
+use crate::{Replica, Schema};
 
 /// Every node comes after those that it reads from, feedback aside.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +91,8 @@ pub struct Node {
     pub host: Option<String>,
     /// The home whose copy of the stage it is, wherever that runs.
     pub home: Option<String>,
+    /// Which of its member's replicas it is, if there are several.
+    pub replica: Option<Replica>,
     pub dispensable: bool,
     /// Whether its records and their times depend on the clock, and so go through a journal.
     pub live: bool,
@@ -108,15 +112,27 @@ pub struct Node {
 impl Node {
     /// The start of a node that serves this one, in its process.
     fn helper(&self) -> Self {
-        let (basis, settings, inputs, labels, outlets) = Default::default();
-        Self { helper: true, live: false, finite: false, basis, settings, inputs, labels, outlets, ..self.clone() }
+        let (replica, basis, settings, inputs, labels, outlets) = Default::default();
+        Self {
+            helper: true,
+            live: false,
+            finite: false,
+            replica,
+            basis,
+            settings,
+            inputs,
+            labels,
+            outlets,
+            ..self.clone()
+        }
     }
 }
 
-/// The node whose records an outlet carries, also if they have crossed the bounds of a home since.
+/// The node whose records an outlet carries, also if they have crossed the bounds of a home since. Of replicas
+/// whose records are gathered, it is the first.
 fn writer(nodes: &[Node], outlet: OutletId) -> usize {
     match &nodes[outlet.node] {
-        node if node.kind == crate::wiring::SHARE => writer(nodes, node.inputs[0].from),
+        node if [SHARE, DEAL, GATHER].contains(&node.kind.as_str()) => writer(nodes, node.inputs[0].from),
         _ => outlet.node,
     }
 }
@@ -228,24 +244,32 @@ impl Plan {
     }
 
     /// The node that stands in this plan for a node of `other`: the one of its name and role, or one that was renamed.
+    /// For any of several replicas, it is the first of their counterparts.
     pub fn counterpart(&self, other: &Plan, node: usize) -> Option<usize> {
+        let node = other.replicas(node)[0];
         let role = |node: &Node| {
             let port = node.outlets.first().map(|outlet| outlet.port.clone());
             (node.kind.clone(), node.member.clone(), node.home.clone(), node.live, port)
         };
-        let alike = || (0..self.nodes.len()).filter(|id| role(&self.nodes[*id]) == role(&other.nodes[node]));
+        let firsts = || (0..self.nodes.len()).filter(|id| self.nodes[*id].replica().is_first());
+        let alike = || firsts().filter(|id| role(&self.nodes[*id]) == role(&other.nodes[node]));
         let is_gone = |id: &usize| other.nodes.iter().all(|node| node.name != self.nodes[*id].name);
         alike().find(|id| self.nodes[*id].name == other.nodes[node].name).or_else(|| alike().find(is_gone))
     }
 
-    /// The nodes that have this name, or whose stage has. The names of composites around it may be left out.
+    /// The nodes that send under this name, or whose stage does. The names of composites around it may be left out.
     pub fn named(&self, name: &str) -> Vec<usize> {
         let by = |form: fn(&str) -> &str| -> Vec<_> {
-            let is_named = |node: &Node| !node.helper && [form(&node.name), form(&node.stage)].contains(&name);
-            let first = self.nodes.iter().find(|node| is_named(node)).map(|node| &node.stage);
-            (0..self.nodes.len())
-                .filter(|id| is_named(&self.nodes[*id]) && Some(&self.nodes[*id].stage) == first)
-                .collect()
+            let is_named = |id: &usize| {
+                let node = &self.nodes[*id];
+                !node.helper && [form(&node.name), form(node.whole_name()), form(&node.stage)].contains(&name)
+            };
+            let all = || (0..self.nodes.len()).filter(is_named);
+            let first = all().next().map(|id| &self.nodes[id].stage);
+            let own = all().filter(|id| Some(&self.nodes[*id].stage) == first);
+            let mut senders: Vec<_> = own.map(|id| self.gatherer(id).unwrap_or(id)).collect();
+            senders.dedup();
+            senders
         };
         Some(by(|whole| whole)).filter(|exact| !exact.is_empty()).unwrap_or_else(|| by(short))
     }

@@ -54,15 +54,16 @@ impl Compiler<'_> {
         stage: usize,
         kind: &str,
         place: Place,
+        (name, process): (String, String),
         member: Member,
         wires: &[Wire],
     ) -> (usize, Vec<Port>) {
         let (declared, loops) = (&self.stages[stage], self.loops(stage, wires));
         let (link, path, wiring) = (declared.wiring.deadline, declared.wiring.path_deadline, &declared.wiring);
-        let name = member.name.as_ref().map_or(declared.name.into(), |member| format!("{}.{member}", declared.name));
         let mut node = Node {
-            process: place.process(wiring.process.as_ref().unwrap_or(&name)),
-            name: place.node(&name),
+            name,
+            process,
+            replica: None,
             host: place.host.map(|host| host.name.clone()),
             home: place.home.map(|home| home.name.clone()),
             stage: declared.name.into(),
@@ -228,6 +229,9 @@ impl Compiler<'_> {
                 () if ring.iter().any(is_foreign) => "loops that share a stage must be fed back to the same one",
                 () if ring.iter().any(|node| (&self.nodes[*node].host, &self.nodes[*node].home) != (&host, &home)) => {
                     "the stages of a loop must share a host, and all or none of them run per home"
+                }
+                () if ring.iter().any(|node| self.nodes[*node].replica.is_some()) => {
+                    "the stages of a loop share a process, so none of them can have `replicas`"
                 }
                 () if chosen.len() > 1 => "the stages of a loop must share a process",
                 () => "",

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Draft, Member, Node, OutletId, Plan, secrets, short, writer};
 use crate::stage::Running;
-use crate::{Error, Operator, Seed, wiring};
+use crate::{Error, Operator, Seed, replica, wiring};
 
 /// Stands for whichever port an input names, or else its first.
 pub const ANY: &str = "records";
@@ -97,6 +97,8 @@ impl Registry {
             (wiring::MERGE, _) => Ok(Operator::stage(wiring::Merge)),
             (wiring::DEADLINE, _) => Ok(Operator::service(opening.settings::<wiring::Deadline>()?)),
             (wiring::SHARE, _) => Ok(Operator::stage(opening.settings::<wiring::Share>()?)),
+            (wiring::DEAL, _) => Ok(Operator::stage(opening.settings::<replica::Deal>()?)),
+            (wiring::GATHER, _) => Ok(Operator::stage(opening.settings::<replica::Gather>()?)),
             (wiring::FILE, _) => Ok(Operator::stage(opening.settings::<wiring::File>()?)),
             (wiring::DELAY, _) => Ok(Operator(Running::Delay(opening.settings()?))),
             (_, Some(kind)) => (kind.open)(&opening),
@@ -121,7 +123,7 @@ impl Opening<'_> {
 
     pub fn seed(&self) -> Seed {
         let lane = self.node.home.as_ref().map_or(String::new(), |home| format!("@{home}"));
-        Seed(self.plan.seed).named(short(self.node.name.strip_suffix(&lane).unwrap_or(&self.node.name)))
+        Seed(self.plan.seed).named(short(self.node.whole_name().strip_suffix(&lane).unwrap_or(self.node.whole_name())))
     }
 
     /// The inputs that come from ports of this name, each with the node behind it.
@@ -143,8 +145,8 @@ impl Opening<'_> {
 
     /// Whether anything takes what is sent on the outlet with this index.
     pub fn is_wanted(&self, outlet: usize) -> bool {
-        let (own, outlet) = (&self.node.outlets[outlet], OutletId { node: self.id, outlet });
-        own.is_stored() || self.plan.readers(outlet).next().is_some()
+        let outlet = OutletId { node: self.plan.gatherer(self.id).unwrap_or(self.id), outlet };
+        self.plan.outlet(outlet).is_stored() || self.plan.readers(outlet).next().is_some()
     }
 
     /// The outlets of a port, each with a node that reads it. A split port has one outlet per reader.

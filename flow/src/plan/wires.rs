@@ -26,6 +26,8 @@ pub struct Wiring {
     pub(super) host: Option<String>,
     /// Runs a copy for each home, on that home's houses. A stage that reads from live homes does so by default.
     pub(super) per_home: Option<bool>,
+    /// Runs the stage as this many processes, each with a share of the keys. Its results stay the same.
+    pub(super) replicas: Option<usize>,
     /// Keeps all that the stage sends, for `run --replay`.
     pub(super) record: bool,
     /// A record that takes longer from the stage before is counted, and has its field `missed` set.
@@ -34,8 +36,8 @@ pub struct Wiring {
     pub(super) path_deadline: Option<Span>,
 }
 
-pub(super) const WIRING_KEYS: [&str; 9] =
-    ["kind", "inputs", "feedback", "process", "host", "per_home", "record", "deadline", "path_deadline"];
+pub(super) const WIRING_KEYS: [&str; 10] =
+    ["kind", "inputs", "feedback", "process", "host", "per_home", "replicas", "record", "deadline", "path_deadline"];
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`inputs` must be a list of stages, such as [\"source\"]")]

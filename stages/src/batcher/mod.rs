@@ -8,13 +8,13 @@ mod schedule;
 use std::collections::{BTreeMap, VecDeque};
 
 use flow::plan::{Draft, Kind, Member, Opening, Port};
-use flow::{Error, Key, Operator, Output, Record, Seed, Span, Stage, Time, state_of};
+use flow::{Error, Key, Operator, Output, Record, Replica, Seed, Span, Spread, Stage, Time, state_of};
 use models::{Folds, Target};
 use serde::{Deserialize, Serialize};
 
 use self::history::History;
 use self::schedule::{Every, Point, Schedule};
-use crate::round::{Brief, Case, Job, Occasion, Round, SHARED, message};
+use crate::round::{Brief, Case, Job, Occasion, Round, SHARED, message, trainers};
 use crate::routine::{Routine, Slot};
 use crate::{Example, Stream};
 
@@ -73,6 +73,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let schema = schema.about(&Stream { every, ..stream.clone() });
     let messages = |port| Port::new(port, stream.messages());
     let member = Member::new(&settings, [Port::new("marked", schema), messages("briefs"), messages("batches").split()]);
+    let member = member.spread(Spread::Never("the shared model learns from the rows of all houses"));
     let basis = (stream.basis(), settings.per_house, settings.sample);
     Some(vec![Member { unawaited: stream.live.then_some("advice"), ..member.based_on(basis) }])
 }
@@ -81,7 +82,10 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
     let federated = opening.readers("batches").filter(|(_, node)| node.kind == crate::federated::TRAINER.name);
     Ok(Operator::stage(Batcher {
         federated: federated.map(|(_, node)| node.name.clone()).collect(),
-        trainers: opening.readers("batches").map(|(outlet, node)| (node.name.clone(), outlet)).collect(),
+        trainers: trainers(opening.readers("batches"))
+            .into_iter()
+            .map(|(node, outlets)| (node.name.clone(), outlets))
+            .collect(),
         advice: opening.input("advice").ok(),
         seed: opening.seed(),
         ..Batcher::alone(opening.settings()?, &opening.about("examples")?)
@@ -95,8 +99,8 @@ struct Batcher {
     target: Target,
     anchor: Option<usize>,
     seed: Seed,
-    /// Each with its outlet.
-    trainers: Vec<(String, usize)>,
+    /// Each with the outlets of its replicas.
+    trainers: Vec<(String, Vec<usize>)>,
     /// The federated ones, which are asked in refits too. The average would wait for one that was left out.
     federated: Vec<String>,
     /// The input that brings advice. Without it, every round is a contest.
@@ -224,14 +228,14 @@ impl Batcher {
             };
             let is_champion =
                 |name: &String| schedule.advice.champion.as_ref().is_some_and(|champion| champion.contains(name));
-            let is_asked = |(name, _): &&(String, usize)| {
+            let is_asked = |(name, _): &&(String, Vec<usize>)| {
                 occasion.is_contest()
                     || (occasion == Occasion::Refit && (is_champion(name) || self.federated.contains(name)))
             };
             let (job, described) = self.describe(&cases, &slots, occasion, schedule.turn);
             let (job, mut asked) = (message(key, time, &job)?, Vec::new());
-            for (name, outlet) in self.trainers.iter().filter(is_asked) {
-                out.send(*outlet, job.clone());
+            for (name, outlets) in self.trainers.iter().filter(is_asked) {
+                out.send(outlets[Replica::owner(key, outlets.len())], job.clone());
                 asked.push(name.clone());
             }
             round = Some(Round { number: state.rounds, asked, ..described });
@@ -322,8 +326,10 @@ mod tests {
         rows: impl Iterator<Item = Record>,
     ) -> (Vec<Record>, Vec<Brief>, Vec<(Key, Job)>) {
         let stream = Stream { horizon: Span::minutes(horizon), ..stream() };
-        let batcher =
-            Batcher { trainers: vec![("lr".into(), 2)], ..Batcher::alone(toml::from_str(settings).unwrap(), &stream) };
+        let batcher = Batcher {
+            trainers: vec![("lr".into(), vec![2])],
+            ..Batcher::alone(toml::from_str(settings).unwrap(), &stream)
+        };
         let mut outlets = conform(&batcher, rows.map(|row| (0, row)).collect());
         let briefs = outlets[1].iter().map(|brief| brief.values[0].unpack().unwrap()).collect();
         let jobs = outlets[2].iter().map(|job| (job.key.clone(), job.values[0].unpack().unwrap())).collect();
@@ -358,7 +364,7 @@ mod tests {
     /// The job after an hour of rows with these features and labels.
     fn job_of(stream: &Stream, row: fn(i64) -> (f32, f64)) -> (Job, Round) {
         let settings = toml::from_str("every = '1h'\nper_house = false").unwrap();
-        let batcher = Batcher { trainers: vec![("lr".into(), 2)], ..Batcher::alone(settings, stream) };
+        let batcher = Batcher { trainers: vec![("lr".into(), vec![2])], ..Batcher::alone(settings, stream) };
         let record = |at| {
             let (x, label) = row(at);
             let example = Example { features: [x].into(), label: Some(label), minute_of_week: 0, measured: true };

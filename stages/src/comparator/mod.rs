@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 
 use flow::plan::{Draft, Kind, Member, Node, Opening, Port};
-use flow::{Effect, Error, Key, Operator, Output, Record, Schema, Stage, Time, Type, Value, state_of};
+use flow::{Effect, Error, Key, Operator, Output, Record, Replica, Schema, Spread, Stage, Time, Type, Value, state_of};
 use serde::{Deserialize, Serialize};
 
 use self::contest::{Contest, Entrant};
@@ -17,7 +17,7 @@ pub use self::decision::{Decision, Score};
 use self::seat::{Seat, Seats, importance};
 use crate::outputs::sigmoid;
 use crate::predictor::Predictor;
-use crate::round::{Advice, Answer, Brief, Occasion, Round, SHARED, message};
+use crate::round::{Advice, Answer, Brief, Occasion, Round, SHARED, message, trainers};
 use crate::{SavedModel, Stream, Target};
 
 pub const KIND: Kind = Kind::new::<Settings>("comparator", plan, open).reads(&["briefs", "answers"]);
@@ -67,7 +67,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let file = folder(draft.twin.map(|_| draft.stage), draft.home.map(|home| home.name.as_str())).join(ROUNDS);
     let decisions = Port::new("decisions", Schema::new([("line", Type::Text)])).filed(file);
     let ports = [Port::new("verdicts", schema.clone()), Port::new("advice", schema), decisions];
-    Some(vec![Member::new(&settings, ports).based_on(stream.basis())])
+    let spread = Spread::Never("it lends the shared model to all houses");
+    Some(vec![Member::new(&settings, ports).based_on(stream.basis()).spread(spread)])
 }
 
 /// Where in the run's folder a comparator's rounds and models go. It gives its `stage` unless that is the first.
@@ -78,21 +79,22 @@ pub fn folder(stage: Option<&str>, home: Option<&str>) -> PathBuf {
 
 /// What a trainer's model is called: its kind, unless another of the `trainers` has the same.
 pub fn model_name<'a, 'b>(trainer: &'a Node, trainers: impl IntoIterator<Item = &'b Node>) -> &'a str {
-    let is_unique = trainers.into_iter().filter(|other| other.member == trainer.member).count() == 1;
-    trainer.member.as_deref().filter(|_| is_unique).unwrap_or(&trainer.name)
+    let is_alike = |other: &&Node| other.member == trainer.member && other.replica().is_first();
+    let is_unique = trainers.into_iter().filter(is_alike).count() == 1;
+    trainer.member.as_deref().filter(|_| is_unique).unwrap_or(trainer.whole_name())
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
     let all = || opening.inputs("answers").map(|(_, node)| node);
     let is_first = opening.plan.first_of_kind(KIND.name).any(|node| node == opening.id);
-    let trainer = |(input, node): (usize, &Node)| (node.name.clone(), (input, model_name(node, all()).into()));
-    let (trainers, briefs) = (opening.inputs("answers").map(trainer).collect(), opening.input("briefs")?);
+    let trainer = |(node, inputs): (&Node, _)| (node.name.clone(), (inputs, model_name(node, all()).into()));
+    let trainers = trainers(opening.inputs("answers")).into_iter().map(trainer).collect();
     let mut stream: Stream = opening.about("briefs")?;
     Ok(Operator::stage(Comparator {
         settings: opening.settings()?,
         houses: std::mem::take(&mut stream.houses),
         stream,
-        briefs,
+        briefs: opening.input("briefs")?,
         trainers,
         folder: folder((!is_first).then_some(&opening.node.stage), opening.node.home.as_deref()),
         decisions: opening.readers("decisions").next().map(|(outlet, _)| outlet),
@@ -108,8 +110,8 @@ struct Comparator {
     folder: PathBuf,
     /// The outlet that takes its rounds to the hub, if it runs elsewhere.
     decisions: Option<usize>,
-    /// Each trainer's input, and its model's name.
-    trainers: BTreeMap<String, (usize, String)>,
+    /// The inputs from each trainer's replicas, and its model's name.
+    trainers: BTreeMap<String, (Vec<usize>, String)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -117,14 +119,14 @@ struct State {
     seats: Seats,
     /// Each key's stored models that were not promoted, and those that were.
     files: BTreeMap<Key, [VecDeque<PathBuf>; 2]>,
-    /// The brief that is being answered, and the answers so far.
-    open: Option<(Brief, Vec<Answer>)>,
+    /// The brief that is being answered, after its key, and the answers so far.
+    open: Option<(Key, Brief, Vec<Answer>)>,
     rounds: u32,
 }
 
 impl Comparator {
     /// The trainers that answer a brief, in the order in which they are heard.
-    fn asked<'a>(&'a self, brief: &'a Brief) -> impl Iterator<Item = (&'a String, &'a (usize, String))> {
+    fn asked<'a>(&'a self, brief: &'a Brief) -> impl Iterator<Item = (&'a String, &'a (Vec<usize>, String))> {
         brief.round.iter().flat_map(|round| &round.asked).filter_map(|trainer| self.trainers.get_key_value(trainer))
     }
 
@@ -278,18 +280,18 @@ impl Stage for Comparator {
 
     fn record(&self, state: &mut State, _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
         match &mut state.open {
-            Some((_, answers)) => answers.push(record.values[0].unpack()?),
-            None => state.open = Some((record.values[0].unpack()?, Vec::new())),
+            Some((.., answers)) => answers.push(record.values[0].unpack()?),
+            None => state.open = Some((record.key.clone(), record.values[0].unpack()?, Vec::new())),
         }
-        match state.open.take_if(|(brief, answers)| self.asked(brief).count() == answers.len()) {
-            Some((brief, answers)) => self.decide(state, &record.key, record.time, &brief, answers, out),
+        match state.open.take_if(|(_, brief, answers)| self.asked(brief).count() == answers.len()) {
+            Some((key, brief, answers)) => self.decide(state, &key, record.time, &brief, answers, out),
             None => Ok(()),
         }
     }
 
     fn wants(&self, state: &State) -> Option<usize> {
-        let awaited = state.open.as_ref().and_then(|(brief, answers)| self.asked(brief).nth(answers.len()));
-        Some(awaited.map_or(self.briefs, |(_, (input, _))| *input))
+        let Some((key, brief, answers)) = &state.open else { return Some(self.briefs) };
+        self.asked(brief).nth(answers.len()).map(|(_, (inputs, _))| inputs[Replica::owner(key, inputs.len())])
     }
 
     /// The stored models are still pruned in their turn.

@@ -1,7 +1,7 @@
 //! The kind `align`.
 
 use flow::plan::{Blueprint, Fault, Site, Takes};
-use flow::{Error, Key, Operator, Output, Record, Span, Stage, Time, Value};
+use flow::{Error, Key, Operator, Output, Record, Replica, Span, Spread, Stage, Time, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,13 +40,18 @@ type Latest = Vec<Option<(Time, Vec<Value>)>>;
 #[derive(Default, Serialize, Deserialize)]
 struct State {
     keys: Keyed<Latest>,
-    /// Records of the first input, which wait for the others' records of the same time.
+    /// Records of the first input, which wait for the others' records of the same time. They then go in the order of
+    /// their keys, which is one that replicas can agree on.
     waiting: Vec<(Key, Time, Vec<Value>)>,
 }
 
 impl Blueprint for Align {
     const NAME: &'static str = "align";
     const TAKES: Takes = Takes::Apart;
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless(site.inputs.len() > 1, "inputs", "two or more")?;
@@ -93,9 +98,16 @@ impl Stage for Aligning {
 
     fn watermark(&self, state: &mut State, time: Time, out: &mut Output) -> Result<Time, Error> {
         if state.waiting.first().is_some_and(|(_, since, _)| *since < time) {
+            state.waiting.sort_by(|(a, ..), (b, ..)| a.cmp(b));
             std::mem::take(&mut state.waiting).into_iter().for_each(|first| self.take(state, 0, first, out));
         }
         Ok(time)
+    }
+
+    fn adopt(&self, state: &mut State, other: State, replica: &Replica) -> Result<(), Error> {
+        state.keys.adopt(other.keys, |key| replica.owns(key));
+        state.waiting.extend(other.waiting.into_iter().filter(|(key, ..)| replica.owns(key)));
+        Ok(())
     }
 
     fn holds(&self, state: &State) -> Option<Time> {

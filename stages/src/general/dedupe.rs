@@ -1,7 +1,7 @@
 //! The kind `dedupe`.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Error, Key, Operator, Output, Record, Schema, Span, Stage, Time};
+use flow::{Error, Key, Operator, Output, Record, Replica, Schema, Span, Spread, Stage, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
@@ -42,6 +42,10 @@ struct State {
 
 impl Blueprint for Dedupe {
     const NAME: &'static str = "dedupe";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless(self.ttl > Span::ZERO, "ttl", "longer than nothing")?;
@@ -100,6 +104,13 @@ impl Stage for Deduping {
         } else {
             state.dropped += 1
         }
+        Ok(())
+    }
+
+    fn adopt(&self, state: &mut State, other: State, replica: &Replica) -> Result<(), Error> {
+        // A slot that is made of fields does not show its key, and does no harm where it is not needed.
+        state.passed.adopt(other.passed, |slot| !self.settings.consecutive || replica.owns(slot));
+        state.dropped += if replica.is_first() { other.dropped } else { 0 };
         Ok(())
     }
 

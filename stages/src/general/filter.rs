@@ -1,7 +1,7 @@
 //! The kind `filter`.
 
-use flow::Operator;
 use flow::plan::{Blueprint, Fault, Site};
+use flow::{Operator, Spread};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,10 @@ pub struct Filter {
 
 impl Blueprint for Filter {
     const NAME: &'static str = "filter";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let keep = Expression::condition(&["keep"], &self.keep, &site.input())?;

@@ -1,7 +1,7 @@
 //! The kind `flatten`.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Encoding, Error, Fields, Operator, Output, Record, Schema, Stage, Type, Value};
+use flow::{Encoding, Error, Fields, Operator, Output, Record, Schema, Spread, Stage, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -36,6 +36,10 @@ struct Flattening {
 
 impl Blueprint for Flatten {
     const NAME: &'static str = "flatten";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let (input, mut output) = (site.input(), site.input().plain());

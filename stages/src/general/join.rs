@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use flow::plan::{Blueprint, Fault, Site, Takes};
-use flow::{Error, Operator, Output, Record, Span, Stage, Time, Value};
+use flow::{Error, Operator, Output, Record, Replica, Span, Spread, Stage, Time, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,10 @@ struct State {
 impl Blueprint for Join {
     const NAME: &'static str = "join";
     const TAKES: Takes = Takes::Apart;
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless(site.inputs.len() == 2, "inputs", "two; `align` takes more")?;
@@ -110,6 +114,12 @@ impl Stage for Joining {
             held.iter().filter_map(|queue| Some(queue.front()?.until)).min()
         });
         Ok(time)
+    }
+
+    fn adopt(&self, state: &mut State, other: State, replica: &Replica) -> Result<(), Error> {
+        state.keys.adopt(other.keys, |key| replica.owns(key));
+        state.dropped += if replica.is_first() { other.dropped } else { 0 };
+        Ok(())
     }
 
     fn holds(&self, state: &State) -> Option<Time> {

@@ -1,7 +1,7 @@
 //! The kind `map`.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Encoding, Error, Operator, Output, Record, Schema, Stage, Type, Value};
+use flow::{Encoding, Error, Operator, Output, Record, Schema, Spread, Stage, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,10 @@ struct Mapping(Vec<Step>);
 
 impl Blueprint for Map {
     const NAME: &'static str = "map";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless(!self.set.0.is_empty() || self.key.is_some(), "set", "given, or else `key`")?;

@@ -1,7 +1,7 @@
 //! The kinds `merge` and `discard`, which have no settings.
 
-use flow::Operator;
 use flow::plan::{Blueprint, Fault, Site, Takes};
+use flow::{Operator, Spread};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,10 @@ pub struct Discard {}
 impl Blueprint for Discard {
     const NAME: &'static str = "discard";
     const TAKES: Takes = Takes::Apart;
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Ok(each(site.input(), |_| Ok(None)))

@@ -1,7 +1,7 @@
 //! The kinds `select` and `rename`, which decide which fields a record has and what they are called.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Fields, Operator, Schema, Type, Value};
+use flow::{Fields, Operator, Schema, Spread, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,10 @@ fn find(key: &str, name: &str, schema: &Schema) -> Result<Field, Fault> {
 
 impl Blueprint for Select {
     const NAME: &'static str = "select";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let (input, Self { fields, drop, types }) = (site.input(), self);
@@ -89,6 +93,10 @@ pub struct Rename {
 
 impl Blueprint for Rename {
     const NAME: &'static str = "rename";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let (input, mut others) = (site.input(), Vec::new());

@@ -1,7 +1,7 @@
 //! The kind `route`.
 
-use flow::Operator;
 use flow::plan::{Blueprint, Fault, Site};
+use flow::{Operator, Spread};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,10 @@ pub struct Route {
 
 impl Blueprint for Route {
     const NAME: &'static str = "route";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let mut conditions = Vec::new();

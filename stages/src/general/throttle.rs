@@ -1,7 +1,7 @@
 //! The kind `throttle`.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Error, Operator, Output, Record, Span, Stage, Time};
+use flow::{Error, Operator, Output, Record, Replica, Span, Spread, Stage, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,10 @@ fn one() -> u64 {
 impl Blueprint for Throttle {
     const NAME: &'static str = "throttle";
 
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
+
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless(self.per > Span::ZERO, "per", "longer than nothing")?;
         Fault::unless(self.limit > 0, "limit", "at least 1")?;
@@ -41,6 +45,11 @@ impl Stage for Throttle {
         let before =
             counts.update(&record.key, record.time + self.per, |count, _| std::mem::replace(count, *count + 1));
         out.send(usize::from(before >= self.limit), record);
+        Ok(())
+    }
+
+    fn adopt(&self, counts: &mut Keyed<u64>, other: Keyed<u64>, replica: &Replica) -> Result<(), Error> {
+        counts.adopt(other, |key| replica.owns(key));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Error, Key, Operator, Output, Record, Schema, Span, Stage, Time, Type, Value};
+use flow::{Error, Key, Operator, Output, Record, Replica, Schema, Span, Spread, Stage, Time, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -107,6 +107,10 @@ impl Window {
 impl Blueprint for Window {
     const NAME: &'static str = "window";
 
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
+
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let (input, shape, mut aggregates) = (site.input(), self.shape()?, Vec::new());
         let key = input.keyed.clone().unwrap_or("key".into());
@@ -207,6 +211,11 @@ impl Stage for Windowing {
     fn watermark(&self, state: &mut State, time: Time, out: &mut Output) -> Result<Time, Error> {
         self.close(&mut state.keys, time, out);
         Ok(time)
+    }
+
+    fn adopt(&self, state: &mut State, other: State, replica: &Replica) -> Result<(), Error> {
+        state.keys.adopt(other.keys, |key| replica.owns(key));
+        Ok(())
     }
 
     fn holds(&self, state: &State) -> Option<Time> {

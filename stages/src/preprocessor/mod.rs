@@ -5,7 +5,7 @@ mod features;
 use std::collections::BTreeMap;
 
 use flow::plan::{Draft, Kind, Member, Opening, Port, Spot};
-use flow::{Error, Key, Operator, Output, Record, Span, Stage, Time, state_of};
+use flow::{Error, Key, Operator, Output, Record, Replica, Span, Spread, Stage, Time, state_of};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
@@ -103,7 +103,8 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let features = Preprocessor::new(&settings, &stream).ok()?.names;
     draft.require((1..=MAX_FEATURES).contains(&features.len()), "features", "such that 1 to 10,000 are made");
     let stream = Stream { features, horizon: settings.horizon, ..stream.through(KIND.name, &settings) };
-    Some(vec![Member::new(&settings, [Port::new("examples", Example::schema(&stream))]).based_on(stream.basis())])
+    let member = Member::new(&settings, [Port::new("examples", Example::schema(&stream))]);
+    Some(vec![member.based_on(stream.basis()).spread(Spread::Keys)])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
@@ -220,6 +221,11 @@ impl Stage for Preprocessor {
         }
         let label = self.target.label(&row.values[self.fields]);
         out.send(0, Example { features: features.into(), label, minute_of_week, measured }.record(row.key, row.time));
+        Ok(())
+    }
+
+    fn adopt(&self, houses: &mut Self::State, other: Self::State, replica: &Replica) -> Result<(), Error> {
+        houses.extend(other.into_iter().filter(|(key, _)| replica.owns(key)));
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use flow::plan::{Blueprint, Fault, Site, Surroundings};
-use flow::{Error, Operator, Output, Record, Schema, Stage, Type, Value};
+use flow::{Error, Operator, Output, Record, Schema, Spread, Stage, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +75,10 @@ impl Annotate {
 
 impl Blueprint for Annotate {
     const NAME: &str = "annotate";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
         let Some(file) = self.file.clone() else { return Ok(()) };

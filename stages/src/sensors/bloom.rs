@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use fastbloom::BloomFilter;
 use flow::plan::{Blueprint, Fault, Site, Surroundings};
-use flow::{Error, Operator, Output, Record, Stage};
+use flow::{Error, Operator, Output, Record, Spread, Stage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,10 @@ impl Bloom {
 
 impl Blueprint for Bloom {
     const NAME: &str = "bloom";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
         Fault::unless((1e-9..=0.5).contains(&self.error), "error", "from 1e-9 to 0.5")?;

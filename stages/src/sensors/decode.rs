@@ -1,7 +1,7 @@
 //! Reads messages that a stage has passed on unread.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Error, Operator, Output, Record, Stage, Value};
+use flow::{Error, Operator, Output, Record, Spread, Stage, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,10 @@ struct Reading(Decoder, usize);
 
 impl Blueprint for Decode {
     const NAME: &str = "decode";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let reading = Reading(self.decoding.decoder()?, message_in(&site.input(), self.field.as_deref())?);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Operator, Span, Value};
+use flow::{Operator, Span, Spread, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,10 @@ impl Default for Interpolate {
 
 impl Blueprint for Interpolate {
     const NAME: &str = "interpolate";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless(self.window <= LONGEST, "window", "from 0 to 10,000")?;

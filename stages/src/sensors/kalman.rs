@@ -1,7 +1,7 @@
 //! Smooths noisy values.
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Operator, Span, Value};
+use flow::{Operator, Span, Spread, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,10 @@ impl Default for Kalman {
 
 impl Blueprint for Kalman {
     const NAME: &str = "kalman";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless((0.0..=1e100).contains(&self.process_noise), "process_noise", "from 0 to 1e100")?;

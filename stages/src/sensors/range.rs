@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Error, Operator, Output, Record, Schema, Stage, Value};
+use flow::{Error, Operator, Output, Record, Replica, Schema, Spread, Stage, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,10 @@ impl Range {
 impl Blueprint for Range {
     const NAME: &str = "range";
 
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
+
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         site.output(site.input());
         self.check(site.input()).map(Operator::stage)
@@ -72,6 +76,11 @@ impl Stage for Check {
             record.values[at] = Value::Null;
         }
         out.send(0, record);
+        Ok(())
+    }
+
+    fn adopt(&self, outside: &mut u64, other: u64, replica: &Replica) -> Result<(), Error> {
+        *outside += if replica.is_first() { other } else { 0 };
         Ok(())
     }
 

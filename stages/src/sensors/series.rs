@@ -1,7 +1,7 @@
 //! What the stages share that follow each key's numbers over time.
 
 use flow::plan::{Fault, Site};
-use flow::{Error, Operator, Output, Record, Schema, Span, Stage, Type, Value};
+use flow::{Error, Operator, Output, Record, Replica, Schema, Span, Stage, Type, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -100,6 +100,11 @@ impl<R: Rule> Stage for Series<R> {
         });
         values.extend(rest);
         out.send(0, record);
+        Ok(())
+    }
+
+    fn adopt(&self, state: &mut Self::State, other: Self::State, replica: &Replica) -> Result<(), Error> {
+        state.adopt(other, |key| replica.owns(key));
         Ok(())
     }
 

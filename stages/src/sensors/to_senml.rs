@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Error, Operator, Output, Record, Schema, Stage, Type, Value};
+use flow::{Error, Operator, Output, Record, Schema, Spread, Stage, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -72,6 +72,10 @@ impl ToSenml {
 
 impl Blueprint for ToSenml {
     const NAME: &str = "to_senml";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         site.output(Schema::sound_lines());

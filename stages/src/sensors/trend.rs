@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Operator, Span, Value};
+use flow::{Operator, Span, Spread, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +32,10 @@ impl Default for Trend {
 
 impl Blueprint for Trend {
     const NAME: &str = "trend";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Fault::unless((2..=LONGEST).contains(&self.window), "window", "from 2 to 10,000")?;

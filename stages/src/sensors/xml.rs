@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::error::Error as _;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Operator, Schema, Time, Type, Value};
+use flow::{Operator, Schema, Spread, Time, Type, Value};
 use quick_xml::XmlVersion;
 use quick_xml::events::{BytesStart, Event};
 use schemars::JsonSchema;
@@ -72,6 +72,10 @@ impl Xml {
 
 impl Blueprint for Xml {
     const NAME: &str = "xml";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Parsing::at(site, self.reader()?, self.field.as_deref(), self.key.as_deref())

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 
 use flow::plan::{Blueprint, Fault, Site};
-use flow::{Key, Operator, Schema, Time, Type, Value};
+use flow::{Key, Operator, Schema, Spread, Time, Type, Value};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +70,10 @@ impl Reader {
 
 impl Blueprint for Senml {
     const NAME: &str = "senml";
+
+    fn spread(&self) -> Spread {
+        Spread::Keys
+    }
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         Parsing::at(site, Reader::new(self.fields)?, self.field.as_deref(), self.key.as_deref())
