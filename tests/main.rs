@@ -7,6 +7,7 @@ mod closed;
 mod commands;
 mod compare;
 mod dataflow;
+mod deploy;
 mod exports;
 mod fairness;
 mod federated;

@@ -4,6 +4,7 @@ mod bench;
 mod check;
 mod compare;
 mod datasets;
+mod deploy;
 mod export;
 mod failure;
 mod forget;
@@ -51,6 +52,8 @@ enum Command {
     Node(node::Arguments),
     /// Run a pipeline over both transports in turns, and compare them
     Compare(compare::Arguments),
+    /// Write what runs a pipeline under Compose, Kubernetes, systemd or Home Assistant
+    Deploy(deploy::Arguments),
     /// Sum up a run, and write out its predictions so far
     Report(report::Arguments),
     /// Show each stage of a running run: rate, lag, memory and restarts
@@ -129,6 +132,7 @@ pub fn main(registry: &Registry) -> ExitCode {
         Command::Node(arguments) => node::main(arguments, registry),
         Command::Report(arguments) => report::main(&arguments),
         Command::Compare(arguments) => compare::main(arguments, registry),
+        Command::Deploy(arguments) => deploy::main(&arguments, registry),
         Command::Top(arguments) => top::main(&arguments),
         Command::Tap(arguments) => tap::main(&arguments),
         Command::Export(arguments) => export::main(&arguments),

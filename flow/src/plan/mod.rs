@@ -28,6 +28,7 @@ pub use draft::{Draft, Feed, Member, Port};
 pub use hosts::Host;
 pub use problem::{Problems, Spot, suggest};
 pub use registry::{ANY, Kind, Opening, REPLAY, Registry};
+pub use secrets::disguise;
 pub use wires::Wiring;
 
 use crate::wiring::{DEAL, GATHER, SHARE};

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 pub type Secrets = BTreeMap<String, String>;
 
 /// What is stored for a text that is or holds a secret, or `None` if it holds none.
-fn disguise(key: &str, text: &str) -> Option<String> {
+pub fn disguise(key: &str, text: &str) -> Option<String> {
     let key = key.to_lowercase();
     if ["password", "secret", "token", "access_key"].iter().any(|word| key.contains(word)) && !key.ends_with("file") {
         return Some("***".into());
