@@ -2,7 +2,7 @@
 //! lost, so each says all that holds, and is sent again.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use flow::plan::Host;
@@ -82,11 +82,15 @@ pub(super) struct Channel {
     is_hub: bool,
     /// What it dials, in the user's words.
     pub way: String,
-    line: Arc<OnceLock<Line>>,
+    line: Line,
     /// Each with the host whose topic it came under.
     heard: mpsc::Receiver<(String, Vec<u8>)>,
     /// Why the connection last failed.
     pub trouble: Arc<Mutex<Option<String>>>,
+}
+
+fn topic(host: &str, label: &str, is_inward: bool) -> String {
+    format!("{ROOT}/{host}/{label}/{}", if is_inward { "word" } else { "reply" })
 }
 
 impl Channel {
@@ -95,11 +99,10 @@ impl Channel {
         let authority = std::fs::read_to_string(remote.credentials.authority()).unwrap_or_default();
         let label = format!("{:08x}", Seed(0).named(authority.trim()).named(&remote.trial).0 as u32);
         let way = remote.broker.as_ref().map_or_else(|| way(hub), |broker| format!("the broker at {}", broker.address));
-        let channel =
-            Self { label, way, is_hub: remote.own == *hub, line: Arc::default(), heard, trouble: Arc::default() };
-        let (line, trouble, noted) = (channel.line.clone(), channel.trouble.clone(), channel.trouble.clone());
+        let (is_hub, trouble) = (remote.own == *hub, Arc::new(Mutex::new(None)));
+        let noted = trouble.clone();
         let route = Route {
-            reads: channel.topic(if channel.is_hub { "+" } else { &remote.own.name }, channel.is_hub),
+            reads: topic(if is_hub { "+" } else { &remote.own.name }, &label, is_hub),
             hear: Arc::new(move |topic, bytes| {
                 drop(hear.try_send((topic.split('/').nth(1).unwrap_or_default().into(), bytes.into())));
             }),
@@ -107,22 +110,13 @@ impl Channel {
             metered: None,
             trouble: Some(Arc::new(move |cause| *lock(&noted) = Some(cause))),
         };
-        let (network, hub) = (network.clone(), hub.clone());
-        std::thread::spawn(move || match network.dial(&hub, route) {
-            Ok(open) => drop(line.set(open)),
-            Err(error) => *lock(&trouble) = Some(error.to_string()),
-        });
-        Ok(channel)
-    }
-
-    fn topic(&self, host: &str, is_inward: bool) -> String {
-        format!("{ROOT}/{host}/{}/{}", self.label, if is_inward { "word" } else { "reply" })
+        Ok(Self { label, way, is_hub, line: network.keep_dialling(hub, route), heard, trouble })
     }
 
     /// Sends to or as this host, whichever is not the hub.
     pub fn send(&self, host: &str, message: &impl Serialize) {
-        if let (Some(line), Ok(bytes)) = (self.line.get(), serde_json::to_vec(message)) {
-            line(&self.topic(host, !self.is_hub), bytes);
+        if let Ok(bytes) = serde_json::to_vec(message) {
+            (self.line)(&topic(host, &self.label, !self.is_hub), bytes);
         }
     }
 

@@ -58,19 +58,14 @@ pub(crate) fn join(
     }
     let lines: Arc<BTreeMap<_, _>> = Arc::new(far.iter().map(|(end, ..)| (end.link, OnceLock::new())).collect());
     let mut far: Vec<_> = far.into_iter().map(|(end, link, other)| (end, link, other.map(String::from))).collect();
-    let shared = Arc::new((plan.clone(), network.clone(), deliver, meter.clone(), lines.clone()));
+    let (plan, network, counted, opened) = (plan.clone(), network.clone(), meter.clone(), lines.clone());
     thread::spawn(move || {
         for Meeting { host, run } in meetings {
             for (end, link, _) in far.extract_if(.., |(_, _, other)| other.as_ref() == Some(&host)) {
-                let (shared, run) = (shared.clone(), run.clone());
-                // A host that is away must not hold up the links to another.
-                thread::spawn(move || {
-                    let (plan, network, deliver, meter, lines) = &*shared;
-                    match network.join_far(plan, (end, link), &run, deliver, meter) {
-                        Ok(line) => drop(lines[&end.link].set(line)),
-                        Err(error) => crate::child::fail(error.to_string(), error.is_lasting()),
-                    }
-                });
+                match network.join_far(&plan, (end, link), &run, &deliver, &counted) {
+                    Ok(line) => drop(opened[&end.link].set(line)),
+                    Err(error) => crate::child::fail(error.to_string(), error.is_lasting()),
+                }
             }
         }
     });

@@ -3,11 +3,14 @@
 //! A topic is `mlflow-iot/HOST/…`, and a home is confined to those under its own name.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
 
 use connectors::mqtt::Broker;
-use flow::Seed;
 use flow::plan::{Host, Link, Plan};
+use flow::{Seed, lock};
 use serde::{Deserialize, Serialize};
 
 use super::certificates::Credentials;
@@ -15,6 +18,8 @@ use super::{Deliver, End, Meter, Network, Protocol, Transport, mqtt, zenoh};
 use crate::Error;
 
 pub const ROOT: &str = "mlflow-iot";
+/// A connection on which nothing is heard for this long is made again. The time doubles while that does not help.
+const SILENCE: std::ops::RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(160);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Remote {
@@ -34,6 +39,7 @@ pub(crate) type Line = Box<dyn Fn(&str, Vec<u8>) + Send + Sync>;
 pub(crate) type Trouble = Arc<dyn Fn(String) + Send + Sync>;
 
 /// What one connection is for.
+#[derive(Clone)]
 pub(crate) struct Route {
     /// A topic, in which a `+` stands for any one level.
     pub reads: String,
@@ -111,8 +117,38 @@ impl Network {
         self.transport.remote.as_ref().ok_or_else(|| Error::failed("this run has one host"))
     }
 
-    /// Opens a connection through a host, or through the outside broker. It may wait until that answers.
-    pub(crate) fn dial(&self, via: &Host, route: Route) -> Result<Line, Error> {
+    /// Keeps a connection through a host, or through the outside broker, until the line is dropped. The libraries
+    /// connect again by themselves, but do not notice every way in which a session can go deaf.
+    pub(crate) fn keep_dialling(&self, via: &Host, route: Route) -> Line {
+        let (line, has_heard) = (Arc::new(Mutex::new(None::<Line>)), Arc::new(AtomicBool::new(false)));
+        let (network, via, place, noted) = (self.clone(), via.clone(), Arc::downgrade(&line), has_heard.clone());
+        let Route { hear, .. } = route.clone();
+        let hear: Hear = Arc::new(move |topic, message| {
+            noted.store(true, Ordering::Relaxed);
+            hear(topic, message);
+        });
+        let (route, mut patience) = (Route { hear, ..route }, *SILENCE.start());
+        thread::spawn(move || -> Option<()> {
+            loop {
+                let dialled = network.dial(&via, route.clone());
+                let tell = |error: Error| route.trouble.iter().for_each(|trouble| trouble(error.to_string()));
+                *lock(&*place.upgrade()?) = dialled.map_err(tell).ok();
+                thread::sleep(patience);
+                while has_heard.swap(false, Ordering::Relaxed) {
+                    patience = *SILENCE.start();
+                    thread::sleep(patience);
+                }
+                patience = (2 * patience).min(*SILENCE.end());
+                // Closing takes a while, for which no sender must wait.
+                let deaf = lock(&*place.upgrade()?).take();
+                drop(deaf);
+            }
+        });
+        Box::new(move |topic, message| lock(&line).as_ref().map_or((), |send| send(topic, message)))
+    }
+
+    /// It may wait until the other side answers.
+    fn dial(&self, via: &Host, route: Route) -> Result<Line, Error> {
         let remote = self.remote()?;
         match (self.transport.protocol, &remote.broker) {
             (Protocol::Zenoh, _) => zenoh::dial(remote, via, self.transport.batching, route),
@@ -143,6 +179,7 @@ impl Network {
         let is_outside = self.transport.leaves(&remote.own, via);
         let route = Route::of(end, &format!("{ROOT}/{}/{id:012x}", owner.name), deliver, is_outside.then_some(meter));
         let topic = route.writes.clone().unwrap_or_default();
-        self.dial(via, route).map(|line| move |frame| line(&topic, frame))
+        let line = self.keep_dialling(via, route);
+        Ok(move |frame| line(&topic, frame))
     }
 }
