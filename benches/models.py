@@ -28,7 +28,7 @@ REFERENCE = DATA.parent / "reference"
 ROWS = 10_000
 LABEL = "label"
 SEED = 42
-ROUND_RATIO = 10.0
+ROUND_RATIO = 20.0
 MODEL_RATIO = 1.0
 MCC_GAP = 0.02
 
