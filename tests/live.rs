@@ -307,3 +307,22 @@ fn federated_homes_go_on_learning_while_another_home_or_the_hub_is_silent() {
     wait_until("the hub hears what it missed", || count("averager", "updates") >= heard + 4);
     assert_whole(&home.served("b"), &early);
 }
+
+#[test]
+fn an_edit_can_move_a_sink_that_has_a_login() {
+    let (home, port) = (Home::new(), free_port());
+    let mut login = std::process::Command::new("mosquitto_passwd");
+    assert!(login.args(["-b", "-c"]).arg(home.desk.path("logins")).args(["me", "pw"]).status().unwrap().success());
+    let _guarded = mosquitto(&home.desk, port, "password_file logins");
+    let sink =
+        format!("kind = 'mqtt_sink'\ninputs = ['gateway']\ntopic = 'rows'\nbroker = 'mqtt://me:pw@127.0.0.1:{port}'");
+    home.edit("[stages.evaluator]", &format!("[stages.sink]\n{sink}\n[stages.evaluator]"));
+    let _sensors = home.sensors();
+    for host in ["127.0.0.1", "localhost"] {
+        home.edit("pw@127.0.0.1", &format!("pw@{host}"));
+        let (run, mut reader) = (home.start(), std::process::Command::new("mosquitto_sub"));
+        reader.args(format!("-h 127.0.0.1 -p {port} -u me -P pw -t rows -C 1 -W 100").split(' '));
+        assert!(String::from_utf8_lossy(&reader.output().unwrap().stdout).contains("temperature"));
+        stop(run);
+    }
+}

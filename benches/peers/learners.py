@@ -43,7 +43,9 @@ def main(library: str, model: str, file: str, features: str) -> None:
     warnings.simplefilter("ignore")
     table = np.fromfile(file, dtype="<f4").reshape(-1, int(features) + 1)
     x, y = np.ascontiguousarray(table[:, :-1]), table[:, -1].astype(int)
-    steps = make_pipeline(*([] if model in ["tree", "forest", "boost"] else [StandardScaler()]), learner(library, model))
+    steps = make_pipeline(
+        *([] if model in ["tree", "forest", "boost"] else [StandardScaler()]), learner(library, model)
+    )
     with threadpool_limits(1):
         # Some libraries load their kernels on first use.
         steps.fit(x[:200], y[:200]).predict(x[:10])

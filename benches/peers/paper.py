@@ -140,7 +140,9 @@ def stage(name: str, house: str, port: int) -> None:
         "gateway": lambda: gateway(house),
         "aggregator": lambda: links.read("gateway"),
         "filler": lambda: filler(links.read("aggregator")),
-        "preprocessor": lambda: (rows.fillna(dict.fromkeys(rows.columns.drop(LABEL), 0)) for rows in links.read("filler")),
+        "preprocessor": lambda: (
+            rows.fillna(dict.fromkeys(rows.columns.drop(LABEL), 0)) for rows in links.read("filler")
+        ),
         "batcher": lambda: batcher(links),
         "comparator": lambda: comparator(links),
     }.get(name, lambda: trainer(name, links.read("batches")))

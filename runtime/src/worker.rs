@@ -128,10 +128,13 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
+    /// The records for one that cannot log in wait for its successor.
     pub fn start_services(&mut self, run: &str) {
         for at in 0..self.errands.len() {
-            let start = self.start_of(run, self.errands[at].node);
-            self.errands[at].start(start);
+            let (node, start) = (self.errands[at].node, self.start_of(run, self.errands[at].node));
+            if !self.plan.lacks_secret(node) {
+                self.errands[at].start(start);
+            }
         }
     }
 

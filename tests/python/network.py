@@ -28,7 +28,9 @@ def add_host(number):
     fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH", name.encode(), TUN_WITHOUT_HEADER))
     subprocess.run(["ip", "link", "set", name, "netns", str(holder.pid)], check=True)
     setup = f"link set lo up\naddress add 10.99.0.{number}/24 dev {name}\nlink set {name} up\n"
-    subprocess.run(["nsenter", f"--target={holder.pid}", "--net", "ip", "-batch", "-"], input=setup.encode(), check=True)
+    subprocess.run(
+        ["nsenter", f"--target={holder.pid}", "--net", "ip", "-batch", "-"], input=setup.encode(), check=True
+    )
     return holder, device
 
 

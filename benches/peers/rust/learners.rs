@@ -16,7 +16,8 @@ use smartcore::tree::decision_tree_classifier::DecisionTreeClassifier;
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
 
 fn smartcore(model: &str, x: Array2<f64>, y: Array1<bool>, unseen: Array2<f64>) -> Fallible<Vec<bool>> {
-    let dense = |rows: &Array2<f64>| DenseMatrix::new(rows.nrows(), rows.ncols(), rows.iter().copied().collect(), false);
+    let dense =
+        |rows: &Array2<f64>| DenseMatrix::new(rows.nrows(), rows.ncols(), rows.iter().copied().collect(), false);
     let (gamma, x, unseen) = (1.0 / x.ncols() as f64, dense(&x)?, dense(&unseen)?);
     let y: Vec<i32> = y.iter().map(|label| if *label { 1 } else { -1 }).collect();
     let predicted = match model {
@@ -58,8 +59,10 @@ fn main() -> Fallible<()> {
     let (bytes, features): (_, usize) = (std::fs::read(file)?, features.parse()?);
     let cells: Vec<_> = bytes.as_chunks().0.iter().map(|cell| f64::from(f32::from_le_bytes(*cell))).collect();
     let table = Array2::from_shape_vec((cells.len() / (features + 1), features + 1), cells)?;
-    let (x, y, rows) = (table.slice(s![.., ..features]), table.column(features).mapv(|label| label > 0.5), table.nrows());
-    let (learn, began, mut predicted) = (if library == "linfa" { linfa } else { smartcore }, Instant::now(), Vec::new());
+    let (x, y, rows) =
+        (table.slice(s![.., ..features]), table.column(features).mapv(|label| label > 0.5), table.nrows());
+    let (learn, began, mut predicted) =
+        (if library == "linfa" { linfa } else { smartcore }, Instant::now(), Vec::new());
     for fold in (0..5).map(|fold| fold * rows / 5..(fold + 1) * rows / 5) {
         let others: Vec<_> = (0..rows).filter(|row| !fold.contains(row)).collect();
         let seen = x.select(Axis(0), &others);

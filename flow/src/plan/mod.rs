@@ -231,6 +231,11 @@ impl Plan {
         all().filter(move |node| Some(&self.nodes[*node].stage) == stage)
     }
 
+    /// Whether a node cannot log in, since an edit has replaced the setting that held its secret.
+    pub fn lacks_secret(&self, node: usize) -> bool {
+        !secrets::reveal(&self.nodes[node].name, &mut self.nodes[node].settings.clone(), &self.local.secrets)
+    }
+
     /// Makes this plan the next edition of `old`.
     pub fn succeed(&mut self, old: &Plan) {
         const REMEMBERED: usize = 8;

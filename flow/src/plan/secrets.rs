@@ -39,13 +39,17 @@ pub(super) fn hide(node: &str, settings: &mut Json, secrets: &mut Secrets) {
     });
 }
 
-pub(super) fn reveal(node: &str, settings: &mut Json, secrets: &Secrets) {
+/// Returns whether every secret was at hand.
+pub(super) fn reveal(node: &str, settings: &mut Json, secrets: &Secrets) -> bool {
+    let mut is_whole = true;
     walk(settings, node, "", &mut |place, key, text| {
         // After an edit, the old plan is given the new one's secrets, and one of those may be for another system.
-        if let Some(secret) = secrets.get(place).filter(|secret| disguise(key, secret).as_ref() == Some(text)) {
-            secret.clone_into(text);
+        match secrets.get(place).filter(|secret| disguise(key, secret).as_ref() == Some(text)) {
+            Some(secret) => secret.clone_into(text),
+            None => is_whole &= disguise(key, text).is_none(),
         }
     });
+    is_whole
 }
 
 #[cfg(test)]
