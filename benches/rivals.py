@@ -19,8 +19,9 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from models import LABEL, Score, mixture, scores
 from sklearn.metrics import matthews_corrcoef
+
+from models import LABEL, Score, mixture, scores
 
 ROOT = Path(__file__).resolve().parents[1]
 # The likely fastest is first, since the others are stopped once they have taken longer.
@@ -52,6 +53,7 @@ def fastest(model: str, table: Path, features: int, rust: Path, patience: float)
             done = subprocess.run(
                 [str(word) for word in [*program, library, model, table, features]],
                 capture_output=True,
+                check=False,
                 timeout=patience + START_SECONDS,
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES)),
             )
