@@ -69,7 +69,7 @@ impl Lines {
         }
         let (mut text, schema, is_array) = (Vec::new(), &self.columns.schema, self.style == Style::JsonArray);
         let is_sound = *schema == Schema::sound_lines();
-        text.reserve(call.records.first().map_or(0, |first| call.records.len() * first.weight().min(1024)));
+        text.reserve(call.records.first().map_or(0, |first| call.records.len() * (first.weight() * 5 / 4).min(1024)));
         for record in &call.records {
             let start = text.len();
             text.extend(is_array.then_some(if self.written.has_begun { b',' } else { b'[' }));

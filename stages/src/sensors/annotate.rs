@@ -67,8 +67,10 @@ impl Annotate {
         Fault::unless(self.rows.values().all(|row| row.len() == self.adds.len()), "rows", "as long as `adds`")?;
         let (subject, place) = (Subject::new(self.field.as_deref(), schema)?, schema.known().len());
         self.adds.iter().try_for_each(|name| add_new(schema, "adds", name, Type::Text).map(drop))?;
-        let cell = |text: String| if text.is_empty() { Value::Null } else { Value::Text(text.into()) };
-        let rows = self.rows.into_iter().map(|(id, row)| (id, row.into_iter().map(cell).collect())).collect();
+        // Rows share their equal cells, which then stay in the processor's cache.
+        let mut cells = BTreeMap::from([(String::new(), Value::Null)]);
+        let mut cell = |text| cells.entry(text).or_insert_with_key(|text| Value::Text(text.as_str().into())).clone();
+        let rows = self.rows.into_iter().map(|(id, row)| (id, row.into_iter().map(&mut cell).collect())).collect();
         Ok(Lookup { subject, place, rows, unknown: vec![Value::Null; self.adds.len()] })
     }
 }

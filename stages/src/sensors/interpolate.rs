@@ -48,7 +48,9 @@ impl Rule for Interpolate {
         if latest.len() == self.window {
             latest.pop_front();
         }
-        latest.extend((self.window > 0).then_some(value));
+        if self.window > 0 {
+            latest.push_back(value);
+        }
         Some(value)
     }
 }

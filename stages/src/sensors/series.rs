@@ -92,7 +92,9 @@ impl<R: Rule> Stage for Series<R> {
         state.forget(record.time);
         state.update(&record.key, end, |memories, due| {
             *due = end;
-            memories.resize(self.places.len(), R::Memory::default());
+            if memories.is_empty() {
+                *memories = vec![R::Memory::default(); self.places.len()];
+            }
             for (memory, at) in memories.iter_mut().zip(&self.places) {
                 let value = values[*at].number().filter(|value| value.is_finite());
                 values[*at] = self.rule.next(memory, value, values).map_or(Value::Null, cell);

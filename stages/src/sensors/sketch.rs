@@ -45,7 +45,8 @@ impl<S: Sketch> Stage for Sketching<S> {
 
     fn record(&self, state: &mut Self::State, _: usize, mut record: Record, out: &mut Output) -> Result<(), Error> {
         let period = self.every.map_or(Time::START, |every| record.time.floor(every));
-        state.take_if(|(start, _)| *start != period);
+        // Live, a key that catches up may bring an earlier time, which must not empty the sketch.
+        state.take_if(|(start, _)| *start < period);
         let (_, sketch) = state.get_or_insert_with(|| (period, S::new(self.error)));
         self.subject.fingerprint(&record).into_iter().for_each(|fingerprint| sketch.add(fingerprint));
         record.values.insert(self.place, sketch.estimate());

@@ -30,8 +30,10 @@ struct Writer {
 }
 
 fn is_name(name: &str) -> bool {
+    // With no branch and no early end, many bytes are checked at once.
+    let is_allowed = |byte: u8| (byte | 0x20).is_ascii_lowercase() | (b'-'..=b':').contains(&byte) | (byte == b'_');
     name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() | matches!(byte, b'-' | b':' | b'.' | b'/' | b'_'))
+        && name.bytes().fold(true, |all, byte| all & is_allowed(byte))
 }
 
 const NAMES: &str = "SenML allows only A-Z, a-z, 0-9 and after the first also - : . / _";
@@ -120,18 +122,15 @@ impl Writer {
 impl Stage for Writer {
     type State = ();
 
-    fn record(&self, (): &mut (), _: usize, mut record: Record, out: &mut Output) -> Result<(), Error> {
+    fn record(&self, (): &mut (), _: usize, record: Record, out: &mut Output) -> Result<(), Error> {
         let is_named = record.key.as_str().is_empty() || is_name(record.key.as_str());
         match self.write(&record, &mut self.text.borrow_mut())? {
             _ if !is_named => {
                 out.reject(self.schema.reject(&record, format!("its key cannot be a base name; {NAMES}")))
             }
             None => out.reject(self.schema.reject(&record, "all its fields are null")),
-            Some(text) => {
-                record.values.clear();
-                record.values.push(Value::Bytes(text.into()));
-                out.send(0, record);
-            }
+            // The old cells' memory is freed now, while it is in the processor's cache, and not after the sink's next sync.
+            Some(text) => out.send(0, Record { values: vec![Value::Bytes(text.into())], ..record }),
         }
         Ok(())
     }
@@ -141,6 +140,14 @@ impl Stage for Writer {
 mod tests {
     use super::*;
     use crate::testing::{conform, minute};
+
+    #[test]
+    fn a_name_has_only_the_characters_of_the_standard() {
+        for letter in '\0'..='\u{17f}' {
+            let is_listed = letter.is_ascii_alphanumeric() || "-:./_".contains(letter);
+            assert_eq!(is_name(&format!("a{letter}")), is_listed, "{letter:?}");
+        }
+    }
 
     #[test]
     fn each_type_has_its_label_and_a_null_has_no_entry() {

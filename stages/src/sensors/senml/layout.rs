@@ -1,6 +1,6 @@
 //! A device's messages differ only in their values, so one that is like an earlier one is read by comparing all else.
 
-use flow::{Schema, Time, Value};
+use flow::{Schema, Time, Type, Value};
 
 use super::entry::{Entry, Reading};
 use super::{blank, cell, key_of, resolve_time};
@@ -10,6 +10,8 @@ use crate::sensors::parsing::Parsed;
 enum Hole {
     /// With the place of its field, if it has one.
     Number(Option<usize>),
+    /// A number for a field of numbers, which needs no conversion.
+    Exact(usize),
     Text(Option<usize>),
     Name,
     Time,
@@ -92,7 +94,10 @@ impl Layout {
         let (mut holes, mut from) = (Vec::new(), 0);
         for (key, start) in keys(text) {
             let hole = match key {
-                "v" => Hole::Number(places.next()?),
+                "v" => match places.next()? {
+                    Some(place) if fields[place].holds == Type::Number => Hole::Exact(place),
+                    place => Hole::Number(place),
+                },
                 "vs" | "sv" => Hole::Text(places.next()?),
                 "bn" => Hole::Name,
                 "bt" => Hole::Time,
@@ -118,6 +123,11 @@ impl Layout {
             let rest = bytes[at..].strip_prefix(&**before)?;
             at += before.len();
             let (place, reading, length) = match *hole {
+                Hole::Exact(place) => {
+                    let (own, length) = number(rest)?;
+                    (values[place], at) = (Value::Number(own + 0.0), at + length);
+                    continue;
+                }
                 Hole::Number(place) => number(rest).map(|(own, length)| (place, Reading::Number(own + 0.0), length))?,
                 Hole::Text(place) => {
                     plain(rest).map(|length| (place, Reading::Text(text[at..at + length].into()), length))?
