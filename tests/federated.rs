@@ -76,7 +76,7 @@ fn nothing_but_weights_leaves_a_home_however_many_rows_it_has() {
             crossing.push(format!("{host} {}", outlet.port));
             // A weight, a count, a mean and a deviation for each feature, and room for the rest of a record.
             let stream =
-                &plan.outlet(plan.outlets().find(|id| plan.outlet(*id).port == "batches").unwrap()).schema.about;
+                &plan.outlet(plan.outlets().find(|id| plan.outlet(*id).port == "batches").unwrap()).schema.about.json();
             let most = 14 * stream["features"].as_array().unwrap().len() as u64 + 100;
             let [records, bytes] = ["records", "payload_bytes"].map(|key| measured[key].as_u64().unwrap());
             // In each of eight rounds, a home asks once and tells of up to two houses.

@@ -78,8 +78,7 @@ fn export(pipeline: &Pipeline, to: &Path, registry: &Registry) -> Result<(), Fai
         .map(|first| &first.columns)
         .filter(|first| schemas.iter().all(|other| other.columns == **first));
     let columns = columns.ok_or_else(|| Failure::call("one table needs gateways that all have the same fields"))?;
-    let streams: Vec<Stream> =
-        schemas.iter().filter_map(|schema| serde_json::from_value(schema.about.clone()).ok()).collect();
+    let streams: Vec<Stream> = schemas.iter().filter_map(|schema| schema.about.read().ok()).collect();
     let mut credits: Vec<_> = streams.iter().flat_map(|stream| stream.credits.clone()).collect();
     credits.dedup();
 

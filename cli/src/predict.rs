@@ -55,9 +55,7 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
         compile(&text, &surroundings, registry).map_err(|problems| Failure::call(problems.messages().join("\n")))
     };
     // The houses in the data are known only from a first plan. Those that the model knows keep their own zones.
-    let about = |plan: &flow::plan::Plan| {
-        serde_json::from_value::<Stream>(plan.nodes[plan.nodes.len() - 1].outlets[0].schema.about.clone())
-    };
+    let about = |plan: &flow::plan::Plan| plan.nodes[plan.nodes.len() - 1].outlets[0].schema.about.read::<Stream>();
     let (found, mut zones) = (about(&plan_with(&BTreeMap::new())?).map_err(Failure::run)?, model.stream.houses.clone());
     zones.retain(|house, _| found.houses.contains_key(house) && arguments.timezone.is_none());
     let plan = plan_with(&zones)?;

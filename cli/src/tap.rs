@@ -40,7 +40,7 @@ fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec
 }
 
 fn line(record: Record, schema: &Schema) -> serde_json::Value {
-    let is_presence = schema.about.get("houses").is_some();
+    let is_presence = schema.about.json().get("houses").is_some();
     let key = schema.keyed.as_deref().unwrap_or(if is_presence { "house" } else { "key" });
     let mut line =
         Fields::from_iter([(key.into(), json!(record.key)), ("time".into(), json!(record.time.to_string()))]);

@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::JsonText;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Type {
@@ -62,7 +64,7 @@ pub struct Schema {
     /// If a record's key and time are part of what a sink writes, the name of the key, such as `house`.
     pub keyed: Option<String>,
     /// What later stages need to know about the stream, such as its step. The engine only passes it on.
-    pub about: serde_json::Value,
+    pub about: JsonText,
 }
 
 impl Schema {
@@ -87,7 +89,7 @@ impl Schema {
     }
 
     pub fn about(self, about: &impl Serialize) -> Self {
-        Self { about: serde_json::json!(about), ..self }
+        Self { about: serde_json::json!(about).into(), ..self }
     }
 
     pub fn keyed(self, name: &str) -> Self {
@@ -117,7 +119,7 @@ impl Schema {
 
     /// The same fields with no promise about their meaning, for a stage that changes them.
     pub fn plain(&self) -> Self {
-        Self { about: serde_json::Value::Null, ..self.clone() }
+        Self { about: JsonText::default(), ..self.clone() }
     }
 }
 

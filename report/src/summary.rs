@@ -189,14 +189,15 @@ impl Summary {
         let streams =
             plan.outlets().filter(|outlet| plan.nodes[outlet.node].inputs.is_empty() || plan.outlet(*outlet).kept);
         let streams: Vec<_> =
-            streams.filter_map(|outlet| Stream::deserialize(&plan.outlet(outlet).schema.about).ok()).collect();
+            streams.filter_map(|outlet| plan.outlet(outlet).schema.about.read::<Stream>().ok()).collect();
         let mut credits: Vec<_> = streams.iter().flat_map(|stream| stream.credits.clone()).collect();
         credits.sort();
         credits.dedup();
         let horizon = streams.iter().map(|stream| stream.horizon).max().filter(|horizon| *horizon > Span::ZERO);
 
         let kept: Vec<_> = plan.outlets().filter(|own| plan.outlet(*own).kept && plan.is_here(own.node)).collect();
-        let target = kept.first().and_then(|kept| Target::deserialize(&plan.outlet(*kept).schema.about["target"]).ok());
+        let target =
+            kept.first().and_then(|kept| Target::deserialize(&plan.outlet(*kept).schema.about.json()["target"]).ok());
         let (target, step) = (target.unwrap_or_default(), streams.first().map_or(Span::ZERO, |stream| stream.step));
         let mut scorer = Scorer { step, target: target.clone(), ..Scorer::default() };
         let create = || TableWriter::create(&run.files.path(TABLE), &prediction_columns(&target), &credits);

@@ -44,7 +44,7 @@ struct Copier {
 }
 
 fn is_simulated(plan: &Plan) -> bool {
-    plan.outlets().any(|outlet| plan.outlet(outlet).schema.about["simulated"] == true)
+    plan.outlets().any(|outlet| plan.outlet(outlet).schema.about.json()["simulated"] == true)
 }
 
 fn parameters(plan: &Plan) -> Vec<Json> {

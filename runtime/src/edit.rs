@@ -38,7 +38,7 @@ fn shelf(files: &Files, node: &Node) -> Result<Vec<(String, Vec<Snapshot>)>, Err
 
 /// Shelves the state of `before`, and gives one for `after` if there is one.
 fn exchange(files: &Files, before: &Node, latest: &[&Snapshot], after: &Node) -> Result<Option<Vec<Snapshot>>, Error> {
-    let (shelved, [old, new]) = (shelf(files, before)?, [before, after].map(|node| node.basis.to_string()));
+    let (shelved, [old, new]) = (shelf(files, before)?, [before, after].map(|node| node.basis.as_str().to_owned()));
     let others = shelved.iter().filter(|(basis, _)| *basis != old).map(|(basis, own)| (basis, own.iter().collect()));
     let mut kept: Vec<_> = others.chain([(&old, latest.to_vec())]).collect();
     // What is taken down stays, in case this edit is cut short and made again.
@@ -158,7 +158,7 @@ pub fn carry(
     let line = |(fate, nodes): (&str, Vec<&Node>)| {
         let names: Vec<_> = nodes
             .iter()
-            .filter(|node| !node.basis.is_null() && !node.helper && node.replica().is_first())
+            .filter(|node| !node.basis.json().is_null() && !node.helper && node.replica().is_first())
             .map(|node| node.name.as_str())
             .collect();
         (!names.is_empty()).then(|| format!("{fate}: {}", names.join(", ")))

@@ -30,9 +30,9 @@ impl Stage for Aggregator {
 fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let settings: Settings = draft.settings()?;
     let schemas = draft.schemas("rows")?;
-    let mut merged = Stream::deserialize(&schemas.first()?.about).ok()?;
+    let mut merged = schemas.first()?.about.read::<Stream>().ok()?;
     for schema in &schemas[1..] {
-        let stream = Stream::deserialize(&schema.about).ok()?;
+        let stream = schema.about.read::<Stream>().ok()?;
         if (&schema.columns, stream.step, &stream.fields) != (&schemas[0].columns, merged.step, &merged.fields) {
             draft.problem(Spot::Value(&["inputs"]), "these rows differ in their fields or step", "make them alike");
         }

@@ -49,12 +49,13 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     settings.access.broker(&draft.surroundings.folder).map_err(|fault| draft.fault(fault)).ok()?;
     let is_plain = !settings.discovery_prefix.is_empty() && rumqttc::valid_topic(&settings.discovery_prefix);
     draft.require(is_plain, "discovery_prefix", "a topic without wildcards");
-    let horizons: Vec<_> = draft.schemas("status")?.iter().map(|schema| schema.about["horizon"].to_string()).collect();
+    let horizons: Vec<_> =
+        draft.schemas("status")?.iter().map(|schema| schema.about.json()["horizon"].to_string()).collect();
     if BTreeSet::from_iter(&horizons).len() < horizons.len() {
         let hint = "give each its own `home_assistant` stage, with a `name`";
         draft.problem(Spot::Value(&["inputs"]), "two of these predict equally far ahead", hint);
     }
-    let is_presence = draft.schemas("status")?.iter().all(|schema| schema.about["target"] == "presence");
+    let is_presence = draft.schemas("status")?.iter().all(|schema| schema.about.json()["target"] == "presence");
     draft.require(is_presence, "inputs", "stages that predict presence; an `mqtt_sink` publishes other predictions");
     Some(vec![Member::new(&settings, [])])
 }
@@ -64,7 +65,7 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
     let stream = |input: &flow::plan::Input| {
         Some(plan.outlet(input.from))
             .filter(|outlet| outlet.port == "status")
-            .map(|own| Stream::deserialize(&own.schema.about))
+            .map(|own| own.schema.about.read::<Stream>())
     };
     let streams = node.inputs.iter().map(|input| stream(input).transpose()).collect::<Result<_, _>>()?;
     let (first, (broker, topics)) = (opening.about::<Stream>("status")?, opening.settings::<Settings>()?.place(plan)?);

@@ -45,7 +45,7 @@ pub(super) fn open(opening: &Opening) -> Result<Operator, Error> {
     Ok(Operator::stage(Fed {
         inputs: opening.node.inputs.iter().map(input).collect(),
         steps,
-        is_live: opening.node.outlets[0].schema.about["live"] == true,
+        is_live: opening.node.outlets[0].schema.about.json()["live"] == true,
         shaping,
     }))
 }

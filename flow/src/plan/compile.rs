@@ -190,7 +190,9 @@ pub fn compile(text: &str, surroundings: &Surroundings, registry: &Registry) -> 
     let mut local = Local { folder: surroundings.folder.clone(), secrets: BTreeMap::new(), notes, backlog };
     for node in &mut nodes {
         secrets::hide(&node.name, &mut node.settings, &mut local.secrets);
-        secrets::hide(&node.name, &mut node.basis, &mut BTreeMap::new());
+        let mut basis = node.basis.json();
+        secrets::hide(&node.name, &mut basis, &mut BTreeMap::new());
+        node.basis = basis.into();
     }
     let plan =
         Plan { seed, retention: None, edition: 0, mlflow, hosts, here: None, nodes, former: BTreeMap::new(), local };
@@ -225,9 +227,9 @@ impl<'a> Compiler<'a> {
         let is_own = |node: &Node| node.stage == self.stages[stage].name && node.outlets.iter().any(|own| own.recorded);
         let member = |(id, node): (usize, &Node)| {
             let ports = node.outlets.iter().filter(|outlet| outlet.recorded).map(|outlet| {
-                let mut schema = outlet.schema.clone();
-                schema.about.get_mut("live").into_iter().for_each(|live| *live = false.into());
-                Port::new(&outlet.port, schema)
+                let mut about = outlet.schema.about.json();
+                about.get_mut("live").into_iter().for_each(|live| *live = false.into());
+                Port::new(&outlet.port, outlet.schema.clone().about(&about))
             });
             Member { name: node.member.clone(), ..Member::new(&(folder, id), ports.collect::<Vec<_>>()) }
         };

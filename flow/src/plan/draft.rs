@@ -189,7 +189,7 @@ impl<'i> Draft<'_, 'i> {
             self.problem(Spot::Value(&["inputs"]), message, "merge rows with an `aggregator` first");
         }
         let schema = schemas.pop()?;
-        let about = T::deserialize(&schema.about).ok()?;
+        let about = schema.about.read().ok()?;
         Some((schema, about))
     }
 

@@ -32,7 +32,7 @@ pub use secrets::disguise;
 pub use wires::Wiring;
 
 use crate::wiring::{DEAL, GATHER, SHARE};
-use crate::{Replica, Schema};
+use crate::{JsonText, Replica, Schema};
 
 /// Every node comes after those that it reads from, feedback aside.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ pub struct Node {
     /// Whether it only serves another node of its stage, which is the one that users know.
     pub helper: bool,
     /// See [`Member::basis`].
-    pub basis: serde_json::Value,
+    pub basis: JsonText,
     pub settings: serde_json::Value,
     pub inputs: Vec<Input>,
     /// What the stage calls its inputs.

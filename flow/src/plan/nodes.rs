@@ -73,7 +73,7 @@ impl Compiler<'_> {
             live: member.live,
             finite: false,
             helper: false,
-            basis: member.basis,
+            basis: member.basis.into(),
             settings: member.settings,
             inputs: Vec::new(),
             labels: Vec::new(),
@@ -83,7 +83,7 @@ impl Compiler<'_> {
             |port: &&str| !wiring.feedback.is_empty() && declared.kind.is_some_and(|own| own.feedback.contains(port));
         let (fed_back, mut inputs, mut labels) = (member.unawaited.filter(asks), Vec::new(), Vec::new());
         for Feed { settings, port, live, finite } in member.feeds {
-            let basis = if live { Json::Null } else { settings.clone() };
+            let basis = if live { Json::Null } else { settings.clone() }.into();
             let shape =
                 |own: &mut Node| (own.settings, own.basis, own.live, own.finite) = (settings, basis, live, finite);
             inputs.push(self.add_helper(&node, &port.name, &port, shape));

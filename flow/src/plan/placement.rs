@@ -121,7 +121,7 @@ impl<'a> Compiler<'a> {
         let (writer, home) = (&self.nodes[from.node], self.host(&self.nodes[from.node].host));
         let schema = &writer.outlets[from.outlet].schema;
         let is_keyed = schema.keyed.as_deref() == Some("house");
-        let home = home.filter(|home| home.is_home() && (is_keyed || schema.about.get("houses").is_some()));
+        let home = home.filter(|home| home.is_home() && (is_keyed || schema.about.json().get("houses").is_some()));
         Share { home: home.cloned(), passes_unkeyed: !is_keyed, rejects: true }
     }
 

@@ -140,7 +140,7 @@ impl Opening<'_> {
 
     /// What the stream at the first input from this port says about itself.
     pub fn about<T: DeserializeOwned>(&self, port: &str) -> Result<T, Error> {
-        Ok(T::deserialize(&self.plan.outlet(self.node.inputs[self.input(port)?].from).schema.about)?)
+        Ok(self.plan.outlet(self.node.inputs[self.input(port)?].from).schema.about.read()?)
     }
 
     /// Whether anything takes what is sent on the outlet with this index.

@@ -84,7 +84,7 @@ pub(crate) fn obstacle_to_edit(old: &Plan, new: &Plan) -> Option<String> {
                     .inputs
                     .iter()
                     .any(|input| plan.nodes[input.from.node].inputs.is_empty() && plan.nodes[input.from.node].helper);
-            let settings = if is_source { &node.basis } else { &node.settings };
+            let settings = if is_source { node.basis.json() } else { node.settings.clone() };
             (node.stage.clone(), json!([wiring(plan, node), readers.collect::<Vec<_>>(), node.outlets, settings]))
         };
         plan.group(process).into_iter().map(describe).collect()

@@ -40,7 +40,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         return None;
     }
     let parties =
-        draft.schemas("updates")?.iter().map(|own| Party::deserialize(&own.about).ok()).collect::<Option<Vec<_>>>()?;
+        draft.schemas("updates")?.iter().map(|own| own.about.read::<Party>().ok()).collect::<Option<Vec<_>>>()?;
     let mut models: BTreeMap<_, Vec<&Party>> = BTreeMap::new();
     parties.iter().for_each(|party| models.entry(party.name()).or_default().push(party));
     let live = parties.first()?.stream.live;
@@ -75,7 +75,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
 fn open(opening: &Opening) -> Result<Operator, Error> {
     let mut averager = Averager { settings: opening.settings()?, parties: Vec::new(), federations: BTreeMap::new() };
     for input in &opening.node.inputs {
-        let party = Party::deserialize(&opening.plan.outlet(input.from).schema.about)?;
+        let party = opening.plan.outlet(input.from).schema.about.read::<Party>()?;
         if !averager.federations.contains_key(party.name()) {
             averager.federations.insert(party.name(), party.federation(0)?);
         }

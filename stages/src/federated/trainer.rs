@@ -85,7 +85,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let (party, seed) = (Party::deserialize(&opening.node.outlets[UPDATES].schema.about)?, opening.seed());
+    let (party, seed) = (opening.node.outlets[UPDATES].schema.about.read::<Party>()?, opening.seed());
     Ok(Operator::stage(Trainer {
         name: party.name(),
         federation: party.federation(seed.0)?,
