@@ -40,8 +40,12 @@ const WORK_AT_RISK: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 /// A live process that has had no work for this long gives back its free memory.
 const REST: Duration = Duration::from_millis(300);
+/// It does so no more often than this, since the code that it needs must then be brought back.
+const TIDYING: Duration = Duration::from_secs(20);
 /// How often a process reports what it has used.
 const ACCOUNTING: Duration = Duration::from_millis(800);
+/// A live run is mostly idle, and waking up is most of its cost. So its timers come this many times less often.
+const LEISURE: u32 = 5;
 /// A process that is told to stop and is still busy after this long ends without a checkpoint.
 const GRACE: Duration = Duration::from_millis(1200);
 
@@ -177,7 +181,7 @@ pub fn main(registry: &Registry) -> ! {
         }
         Some(Order::Hub(network, guests)) => {
             let meter = Meter::default();
-            let accountant = Accountant::start(None, meter.clone());
+            let accountant = Accountant::start(None, meter.clone(), ACCOUNTING);
             thread::spawn(move || {
                 orders().for_each(|_| account(Some(&accountant)));
                 process::exit(0)
@@ -201,14 +205,14 @@ struct Accountant {
 }
 
 impl Accountant {
-    fn start(links: Option<Arc<Links>>, meter: Meter) -> Arc<Mutex<Self>> {
+    fn start(links: Option<Arc<Links>>, meter: Meter, interval: Duration) -> Arc<Mutex<Self>> {
         let accountant = Arc::new(Mutex::new(Self { links, meter, cpu_seconds: 0.0 }));
         let own = accountant.clone();
         let spawned = thread::Builder::new().name("accountant".into()).spawn(move || {
             // Soon at first, so that a short run need not wait for its figures.
-            for reports in (1..).take(20).chain(std::iter::repeat(20)) {
+            for pause in (1..20).map(|reports| GREETING_INTERVAL * reports * 4).chain(std::iter::repeat(interval)) {
                 lock(&own).report();
-                thread::sleep((GREETING_INTERVAL * reports * 4).min(ACCOUNTING));
+                thread::sleep(pause);
             }
         });
         spawned.expect("a thread can be started");
@@ -305,11 +309,13 @@ fn work(
     worker.start_listeners(&run.name()?)?;
     worker.start_services(&run.name()?);
 
-    control.accountant.get_or_init(|| Accountant::start(Some(links.clone()), meter));
+    let leisure = if run.plan.is_live() { LEISURE } else { 1 };
+    control.accountant.get_or_init(|| Accountant::start(Some(links.clone()), meter, ACCOUNTING * leisure));
+    // The stages' thread also sends the probes that are due, so this one only stands in while that computes.
     thread::spawn(move || {
         loop {
             let greeting = (epoch.elapsed() / 64).clamp(GREETING_INTERVAL, PROBE_INTERVAL);
-            thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL } else { greeting });
+            thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL * leisure } else { greeting });
         }
     });
     drive(&run.plan, &mut worker, &control, epoch, paced, duty)
@@ -332,7 +338,7 @@ fn drive(
     let (mut flushed, mut checkpointed, mut reported) = (epoch, epoch, None::<Instant>);
     let (mut at_risk, mut checkpoint_cost, mut unreported) = (Duration::ZERO, Duration::ZERO, true);
     let (mut seen, mut clock) = (Vec::new(), (Time::START, None));
-    let (mut untidy, mut busy) = (GATHERING, epoch);
+    let (mut untidy, mut busy, mut may_tidy) = (GATHERING, epoch, epoch);
     loop {
         let (began, stop) = (Instant::now(), control.stop.load(Ordering::Relaxed));
         if clock.1.is_none_or(|read: Instant| began - read >= FRESH) {
@@ -363,9 +369,9 @@ fn drive(
         if moved {
             (at_risk, unreported) = (at_risk + began.elapsed(), true);
             (untidy, busy) = (untidy + began.elapsed(), began);
-        } else if untidy >= GATHERING && began - busy >= REST && plan.is_live() {
+        } else if untidy >= GATHERING && began - busy >= REST && began >= may_tidy && plan.is_live() {
             memory::tidy();
-            untidy = Duration::ZERO;
+            (untidy, may_tidy) = (Duration::ZERO, began + TIDYING);
         }
 
         let has_ended = !progress.done && worker.dataflow.has_ended();

@@ -1,13 +1,67 @@
 //! Keeps a live run small. The allocator holds on to freed memory, which speeds up a replay but serves no one in a
 //! process that rests for hours between bursts of work.
+#![allow(unsafe_code, reason = "no safe interface reaches the program's own mappings")]
+
+use std::ffi::{c_int, c_void};
 
 /// From now on, freed pages go back to the system at once.
 pub(crate) fn be_thrifty() {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
 }
 
-/// Also gives back what this thread and the pool's keep for themselves.
+/// Also gives back what this thread and the pool's keep for themselves, and the code that has run so far.
 pub(crate) fn tidy() {
     rayon::broadcast(|_| mimalloc::collect(true));
     mimalloc::collect(true);
+    release_code();
+}
+
+fn page_size() -> usize {
+    // SAFETY: it only reads a figure.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Lets go of the pages of the program and its libraries that are never written. Most were needed only to start or to
+/// train. They stay in the system's file cache while it has room, and each comes back when it is next used.
+fn release_code() {
+    unsafe extern "C" fn release(file: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a file and its headers, and keeps them loaded during the call.
+        let (base, segments) =
+            unsafe { ((*file).dlpi_addr, std::slice::from_raw_parts((*file).dlpi_phdr, (*file).dlpi_phnum.into())) };
+        let page = page_size();
+        for segment in segments.iter().filter(|own| own.p_type == libc::PT_LOAD && own.p_flags & libc::PF_W == 0) {
+            let start = base.wrapping_add(segment.p_vaddr) as usize;
+            // A page at either end may be shared with a segment that is written.
+            let pages = start.next_multiple_of(page)..(start + segment.p_filesz as usize) / page * page;
+            // SAFETY: these pages are the file's own, so they come back as they were.
+            unsafe { libc::madvise(pages.start as *mut c_void, pages.len(), libc::MADV_DONTNEED) };
+        }
+        0
+    }
+    // SAFETY: the callback has the loader's signature, and takes no data.
+    unsafe { libc::dl_iterate_phdr(Some(release), std::ptr::null_mut()) };
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn a_constant_leaves_memory_and_comes_back_unchanged() {
+        static TABLE: [u8; 5 << 20] = [7; 5 << 20];
+        // Far enough from other constants that no other test brings it back.
+        let (middle, pages) = (&TABLE[TABLE.len() / 2], std::fs::File::open("/proc/self/pagemap").unwrap());
+        let is_present = || {
+            let (page, mut entry) = (std::ptr::from_ref(middle).addr() / page_size(), [0; 8]);
+            pages.read_exact_at(&mut entry, 8 * page as u64).unwrap();
+            u64::from_ne_bytes(entry) >> 63 == 1
+        };
+        assert!(*black_box(middle) == 7 && is_present());
+        release_code();
+        assert!(!is_present());
+        assert_eq!(*black_box(middle), 7);
+    }
 }
