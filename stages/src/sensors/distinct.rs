@@ -72,7 +72,12 @@ impl Sketch for Registers {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sensors::sketch::{hourly, standard_error};
+    use crate::sensors::sketch::{by_hour, hourly, standard_error};
+
+    #[test]
+    fn a_late_record_counts_in_the_open_period() {
+        assert_eq!(by_hour::<Registers>(0.01, [(1, 1), (1, 2), (0, 3), (1, 4), (2, 5)]), [1.0, 2.0, 3.0, 4.0, 1.0]);
+    }
 
     #[test]
     fn the_count_is_within_its_stated_error_and_repeats_add_nothing() {

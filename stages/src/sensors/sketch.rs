@@ -59,21 +59,26 @@ impl<S: Sketch> Stage for Sketching<S> {
     }
 }
 
+/// The estimate after each number, which is given after its hour. Each hour is a period.
+#[cfg(test)]
+pub(crate) fn by_hour<S: Sketch>(error: f64, numbers: impl IntoIterator<Item = (i64, i64)>) -> Vec<f64> {
+    let subject = Subject::new(Some("x"), &flow::Schema::new([("x", Type::Integer)])).unwrap();
+    let stage = Sketching::<S> { subject, error, every: Some(Span::hours(1)), place: 1, sketch: Default::default() };
+    let record = |(hour, x)| Record::new("".into(), Time(0) + Span::hours(hour), vec![Value::Integer(x)]);
+    crate::testing::conform(&stage, (0..100).map(|at| (0, record((at / 60, at % 17)))).collect());
+    let (mut state, mut out) = (None, Output::default());
+    let estimate = |number| {
+        stage.record(&mut state, 0, record(number), &mut out).unwrap();
+        out.records.pop().unwrap().1.values[1].number().unwrap()
+    };
+    numbers.into_iter().map(estimate).collect()
+}
+
 /// The estimate for each of 40 hours, in each of which these numbers come, shifted so that no two hours share any.
 #[cfg(test)]
 pub(crate) fn hourly<S: Sketch>(error: f64, numbers: &[i64]) -> Vec<f64> {
-    let subject = Subject::new(Some("x"), &flow::Schema::new([("x", Type::Integer)])).unwrap();
-    let stage = Sketching::<S> { subject, error, every: Some(Span::hours(1)), place: 1, sketch: Default::default() };
-    let record =
-        |hour: i64, x: i64| Record::new("".into(), Time(0) + Span::hours(hour), vec![Value::Integer(x + (hour << 32))]);
-    crate::testing::conform(&stage, (0..100).map(|at| (0, record(at / 60, at % 17))).collect());
-    let (mut state, mut out) = (None, Output::default());
-    let last = |hour| {
-        out.records.clear();
-        numbers.iter().for_each(|x| stage.record(&mut state, 0, record(hour, *x), &mut out).unwrap());
-        out.records[numbers.len() - 1].1.values[1].number().unwrap()
-    };
-    (0..40).map(last).collect()
+    let shifted = (0..40).flat_map(|hour| numbers.iter().map(move |x| (hour, x + (hour << 32))));
+    by_hour::<S>(error, shifted).chunks(numbers.len()).map(|hour| hour[hour.len() - 1]).collect()
 }
 
 /// The root mean square of the estimates' errors, as a share of the `truth`.
