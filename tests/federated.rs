@@ -47,9 +47,13 @@ fn each_average_is_that_of_the_latest_weights_that_the_houses_sent_since_the_one
     };
     let updates: Vec<_> = sent(&plan, "trainer", "updates").iter().filter_map(trained).collect();
     let (mut since, mut checked, mut are_uneven) = (Time::START, 0, false);
-    for bulletin in sent(&plan, "averager", "averages") {
-        let (averages, until): (BTreeMap<String, Weights>, Time) = bulletin.values[0].unpack().unwrap();
-        let Some(average) = averages.get("mlp") else { continue };
+    let mut bulletins = sent(&plan, "averager", "averages");
+    // Every home is sent the same.
+    bulletins.sort_by_key(|bulletin| bulletin.time);
+    bulletins.dedup();
+    for bulletin in bulletins {
+        let (average, until): (Option<Weights>, Time) = bulletin.values[0].unpack().unwrap();
+        let Some(average) = average else { continue };
         assert_eq!(until, bulletin.time + Span::hours(12));
         let parts = updates.iter().filter(|(time, ..)| (since..bulletin.time).contains(time));
         let latest: BTreeMap<_, _> = parts.map(|(_, house, weights)| (house, weights)).collect();

@@ -68,12 +68,15 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         &format!("from 1 to the number of homes, which is {homes}"),
     );
     let basis: Vec<_> = models.values().map(|own| own[0].basis()).collect();
-    let member = Member::new(&settings, [Port::new("averages", messages())]).based_on(basis);
+    let member = Member::new(&settings, [Port::new("averages", messages()).split()]).based_on(basis);
     Some(vec![Member { unawaited: live.then_some("updates"), ..member }])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {
-    let mut averager = Averager { settings: opening.settings()?, parties: Vec::new(), federations: BTreeMap::new() };
+    let readers =
+        opening.readers("averages").filter_map(|(outlet, node)| Some((outlet, node.member.clone()?))).collect();
+    let mut averager =
+        Averager { settings: opening.settings()?, readers, parties: Vec::new(), federations: BTreeMap::new() };
     for input in &opening.node.inputs {
         let party = opening.plan.outlet(input.from).schema.about.read::<Party>()?;
         if !averager.federations.contains_key(party.name()) {
@@ -86,6 +89,8 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
 
 pub(super) struct Averager {
     pub settings: Settings,
+    /// Each outlet, with the model of the trainer that reads it.
+    pub readers: Vec<(usize, String)>,
     /// The model and the home behind each input.
     pub parties: Vec<(&'static str, String)>,
     /// By model.
@@ -117,7 +122,12 @@ impl Averager {
         out: &mut Output,
     ) -> Result<(), Error> {
         let until = *state.until.insert(self.end_of_period(time));
-        out.send(0, message(&SHARED.into(), time, &Bulletin { averages, until })?);
+        for (outlet, model) in &self.readers {
+            out.send(
+                *outlet,
+                message(&SHARED.into(), time, &Bulletin { average: averages.get(model).cloned(), until })?,
+            );
+        }
         Ok(())
     }
 

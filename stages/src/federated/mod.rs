@@ -9,8 +9,6 @@ mod averager;
 mod tests;
 mod trainer;
 
-use std::collections::BTreeMap;
-
 use flow::{Error, Schema, Time, Type};
 use models::federated::{Federation, Weights};
 use serde::{Deserialize, Serialize};
@@ -60,11 +58,11 @@ enum Update {
     Trained(Weights),
 }
 
-/// From the averager to all homes alike.
+/// From the averager to the trainers of one model, in all homes alike.
 #[derive(Serialize, Deserialize)]
 struct Bulletin {
-    /// The new ones, by model.
-    averages: BTreeMap<String, Weights>,
+    /// If there is a new one.
+    average: Option<Weights>,
     /// No other comes before this time.
     until: Time,
 }

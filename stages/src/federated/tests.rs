@@ -16,6 +16,7 @@ fn federation() -> Federation {
 fn averager() -> Averager {
     Averager {
         settings: averager::Settings { every: Span::hours(1), min_homes: 2 },
+        readers: vec![(0, "lr".into())],
         parties: ["x", "y", "z"].map(|home| ("lr", home.into())).into(),
         federations: [("lr", federation())].into(),
     }
@@ -40,8 +41,8 @@ fn waiting(at: i64) -> Record {
 /// Each bulletin's minute, the minute until which it holds, and its slope.
 fn bulletins(inputs: Vec<(usize, Record)>) -> Vec<(i64, i64, Option<f32>)> {
     let read = |record: &Record| {
-        let Bulletin { averages, until } = record.values[0].unpack().unwrap();
-        (record.time.0 / 60_000_000, until.0 / 60_000_000, averages.get("lr").map(|own| own.parameters[1]))
+        let Bulletin { average, until } = record.values[0].unpack().unwrap();
+        (record.time.0 / 60_000_000, until.0 / 60_000_000, average.map(|own| own.parameters[1]))
     };
     conform(&averager(), inputs)[0].iter().map(read).collect()
 }
@@ -103,7 +104,7 @@ fn an_unsound_update_is_rejected_and_leaves_the_average_alone() {
 
 fn trainer(live: bool) -> Trainer {
     let (federation, target) = (federation(), Target::Binary);
-    Trainer { name: "lr", federation, target, seed: Seed(1), min_rows: 30, per_house: true, averages: 1, live }
+    Trainer { federation, target, seed: Seed(1), min_rows: 30, per_house: true, averages: 1, live }
 }
 
 /// The only feature goes from 0 to 9, and the house is occupied above 4.
@@ -116,8 +117,7 @@ fn batch(house: &str, at: i64, rows: usize) -> Record {
 }
 
 fn bulletin(at: i64, average: Option<Weights>) -> Record {
-    let averages = average.map(|own| ("lr".into(), own)).into_iter().collect();
-    message(&SHARED.into(), minute(at), &Bulletin { averages, until: minute(at + 60) }).unwrap()
+    message(&SHARED.into(), minute(at), &Bulletin { average, until: minute(at + 60) }).unwrap()
 }
 
 fn told(updates: &[Record]) -> Vec<Option<Weights>> {

@@ -87,7 +87,6 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
 fn open(opening: &Opening) -> Result<Operator, Error> {
     let (party, seed) = (opening.node.outlets[UPDATES].schema.about.read::<Party>()?, opening.seed());
     Ok(Operator::stage(Trainer {
-        name: party.name(),
         federation: party.federation(seed.0)?,
         target: party.stream.target.learnt(),
         seed,
@@ -99,7 +98,6 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
 }
 
 pub(super) struct Trainer {
-    pub name: &'static str,
     pub federation: Federation,
     pub target: Target,
     /// The same in every home.
@@ -140,9 +138,9 @@ impl Trainer {
     }
 
     fn hear(&self, state: &mut State, record: &Record) -> Result<(), Error> {
-        let Bulletin { mut averages, until } = record.values[0].unpack()?;
+        let Bulletin { average, until } = record.values[0].unpack()?;
         state.until = Some(until);
-        if let Some(average) = averages.remove(self.name) {
+        if let Some(average) = average {
             self.federation.check(&average).map_err(Error::failed)?;
             (state.average, state.taken) = (Some(average), state.taken + 1);
         }
