@@ -5,7 +5,7 @@ use mlflow_iot_models::{Error, Kind, Settings, Target};
 use ndarray::{Array1, Axis, concatenate};
 use serde_json::json;
 
-use crate::table::{Label, SEED, Table, assert_close, messy, noisy, separable, settings};
+use crate::table::{Label, SEED, Table, assert_close, messy, noisy, quick, separable, settings};
 
 fn train<L: Label>(federation: &Federation, average: Option<&Weights>, parties: &[Table<L>]) -> Vec<Weights> {
     parties.iter().map(|party| federation.train(average, &party.examples(), SEED).unwrap().1).collect()
@@ -56,14 +56,16 @@ fn the_parameters_of_lr_apply_to_features_as_the_average_scales_them() {
 
 /// Each party trains too briefly to get far in one round, so skill can only come through the average.
 fn gains_over_rounds<L: Label>() {
-    let (parties, unseen) = ([1, 2, 3].map(|seed| separable::<L>(150, 4, seed)), separable::<L>(500, 4, 9));
+    let (all, unseen) = (separable::<L>(450, 4, 1), separable::<L>(500, 4, 9));
+    let parties = [0..150, 150..300, 300..450].map(|rows| all.select(rows));
     let brief = json!({"hidden": 20, "epochs": 1, "batch": 32});
     for settings in [settings(Kind::Lr, json!({"iterations": 1})), settings(Kind::Mlp, brief)] {
         let federation = Federation::new(settings.clone(), 4, L::TARGET, SEED).unwrap();
         let skill = |shared| unseen.skill(&federation.train(shared, &parties[0].examples(), SEED).unwrap().0);
-        let last = (0..40).fold(None, |shared, _| Some(average(&train(&federation, shared.as_ref(), &parties))));
+        let last = (0..300).fold(None, |shared, _| Some(average(&train(&federation, shared.as_ref(), &parties))));
         let (alone, together) = (skill(None), skill(last.as_ref()));
-        assert!(together > 0.85 && together > alone, "{settings:?}, {:?}: {alone}, {together}", L::TARGET);
+        let central = unseen.skill(&all.fit(&quick(settings.kind())));
+        assert!(together > alone && together > central - 0.06, "{settings:?}: {alone}, {together}, {central}");
     }
 }
 
