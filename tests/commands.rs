@@ -79,7 +79,7 @@ fn every_model_learns_an_office_from_a_table() {
 fn bash_completes_commands_and_options() {
     let desk = Desk::empty();
     desk.write("script", desk.succeed("completions bash"));
-    let complete = "source script; COMP_WORDS=(mlflow-iot run --tra); COMP_CWORD=2
+    let complete = "source ./script; COMP_WORDS=(mlflow-iot run --tra); COMP_CWORD=2
         $(complete -p mlflow-iot | grep -oP -- '-F \\K\\S+') mlflow-iot --tra run; echo ${COMPREPLY[@]}";
     let output = std::process::Command::new("bash").args(["-c", complete]).current_dir(desk.path("")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "--transport\n");

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import paho.mqtt.client as mqtt
@@ -39,7 +39,7 @@ class Links:
         self.inboxes: dict[str, queue.Queue[bytes]] = defaultdict(queue.Queue, {own: queue.Queue() for own in topics})
         subscribed: queue.Queue[None] = queue.Queue()
         self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)  # type: ignore[attr-defined]
-        self.client.on_message = lambda _client, _data, message: self.inboxes[message.topic].put(message.payload)
+        self.client.on_message = lambda _client, _data, message: self.inboxes[message.topic].put(bytes(message.payload))
         self.client.on_subscribe = lambda *_: subscribed.put(None)
         self.client.connect("127.0.0.1", port, keepalive=600)
         self.client.loop_start()
@@ -136,7 +136,7 @@ def stage(name: str, house: str, port: int) -> None:
     if name == "evaluator":
         print(json.dumps(evaluator(links)))
         return
-    made = {
+    makers: dict[str, Callable[[], Iterator[Any]]] = {
         "gateway": lambda: gateway(house),
         "aggregator": lambda: links.read("gateway"),
         "filler": lambda: filler(links.read("aggregator")),
@@ -145,9 +145,9 @@ def stage(name: str, house: str, port: int) -> None:
         ),
         "batcher": lambda: batcher(links),
         "comparator": lambda: comparator(links),
-    }.get(name, lambda: trainer(name, links.read("batches")))
+    }
     topic = {"batcher": "batches", "comparator": "verdicts"}.get(name, name)
-    for message in made():
+    for message in makers[name]() if name in makers else trainer(name, links.read("batches")):
         links.write(topic, message)
     links.write(topic, None)
 

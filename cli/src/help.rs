@@ -52,7 +52,8 @@ pub fn command() -> clap::Command {
 pub fn completions(shell: Shell) -> Result<(), Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command(), PROGRAM, &mut script);
-    print(String::from_utf8_lossy(&script))
+    // For bash, the library spells a program's hyphen in two ways, and its cases then match nothing.
+    print(String::from_utf8_lossy(&script).replace("mlflow__subcmd__iot", "mlflow__iot"))
 }
 
 #[cfg(test)]

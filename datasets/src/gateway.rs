@@ -155,18 +155,19 @@ fn from_files(draft: &mut Draft, path: &Path, layout: Layout, shapes: &Shapes) -
     let (all, names) = (shapes.over(draft, usual), folder.houses()?);
     shapes.check_houses(draft, &names);
     check_sources(draft, &mut folder, &all)?;
-    let zone = |house: String| (shapes.zone(&house, &all), house);
-    let elsewhere: Vec<_> =
-        names.iter().filter(|house| draft.home.is_some_and(|own| !own.has(house))).cloned().collect();
-    let houses: Houses = draft.own_houses(names).into_iter().map(zone).map(|(zone, house)| (house, zone)).collect();
-    let is_shared = houses.len() > APART || folder.inputs.iter().any(|input| !input.roles.house.is_empty());
+    let zoned =
+        |names: &[String]| -> Houses { names.iter().map(|own| (own.clone(), shapes.zone(own, &all))).collect() };
+    let (houses, is_table) =
+        (zoned(&draft.own_houses(names.clone())), folder.inputs.iter().any(|input| !input.roles.house.is_empty()));
+    let is_shared = houses.len() > APART || is_table;
     let member = |houses: &[(String, String)]| {
-        let inputs = folder.inputs.iter().filter(|input| is_shared || input.house == houses[0].0).cloned().collect();
+        let is_own = |name: &String| houses.binary_search_by(|(own, _)| own.cmp(name)).is_ok();
+        let inputs = folder.inputs.iter().filter(|input| is_table || is_own(&input.house)).cloned().collect();
         let is_zone_assumed = all.timezone == "UTC" && shapes.timezone.is_none() && shapes.timezones.is_empty();
         let script = Script {
             inputs,
-            houses: houses.into(),
-            elsewhere: elsewhere.clone(),
+            houses: if is_table { zoned(&names) } else { houses.into() },
+            elsewhere: names.iter().filter(|name| is_table && !is_own(name)).cloned().collect(),
             is_zone_assumed,
             history: None,
             key: None,

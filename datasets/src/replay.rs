@@ -49,8 +49,11 @@ impl Replay {
             let (head, _) = unpacker.read(&sorted.spool.take()?.ok_or(Error::Truncated)?)?;
             sorted.admit(&head);
         }
-        let houses =
-            script.houses.iter().map(|(name, _)| script.key.as_ref().unwrap_or(name).as_str().into()).collect();
+        // A reading of another home has no samples, and only moves the time on.
+        let names = || script.houses.iter().map(|(name, _)| name);
+        let first = names().find(|name| script.is_own(name));
+        let key = |name| script.key.as_ref().or(first.filter(|_| !script.is_own(name))).unwrap_or(name).as_str().into();
+        let houses = names().map(key).collect();
         Ok(Open { script, houses, sorted, unpacker })
     }
 }

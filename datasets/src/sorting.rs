@@ -26,7 +26,7 @@ pub(crate) struct Script {
     pub inputs: Vec<Input>,
     /// In order, each with the name of its time zone.
     pub houses: Vec<(String, String)>,
-    /// The houses of the same files that other homes read.
+    /// Those of them that belong to other homes. Only their times count, so that a table ends where it would unsplit.
     #[serde(default)]
     pub elsewhere: Vec<String>,
     /// Whether UTC only stands in for a zone that nobody has named.
@@ -38,6 +38,10 @@ pub(crate) struct Script {
 }
 
 impl Script {
+    pub fn is_own(&self, house: &String) -> bool {
+        self.elsewhere.binary_search(house).is_err()
+    }
+
     /// Whether each house has files of its own, so that its log ends when they do.
     pub fn has_own_logs(&self) -> bool {
         self.history.is_none() && self.inputs.iter().all(|input| input.roles.house.is_empty())
@@ -148,8 +152,7 @@ impl Sorter<'_> {
                 houses.push(self.script.houses.binary_search_by(|(own, _)| own.cmp(name)).ok());
             }
             let Some(house) = houses[entry.house] else {
-                let is_elsewhere = || self.script.elsewhere.binary_search(&names.houses.texts[entry.house]).is_ok();
-                if self.script.history.is_none() && !is_elsewhere() {
+                if self.script.history.is_none() {
                     reject("its house came after the run began".into());
                 }
                 return;
@@ -175,7 +178,8 @@ impl Sorter<'_> {
             );
             units.resize(channels.len(), String::new());
             samples.clear();
-            for (series, text) in entry.cells() {
+            let is_own = self.script.is_own(&self.script.houses[house].0);
+            for (series, text) in entry.cells().take_while(|_| is_own) {
                 let mut note = |unit: &str| {
                     if !unit.is_empty() && units[series] != unit {
                         units[series] = unit.into();

@@ -11,7 +11,7 @@ use super::conformance::{
     on_their_topics,
 };
 use super::databases::{Database, Flavour};
-use crate::support::{Desk, Started, data, free_port, mosquitto, signal};
+use crate::support::{Desk, Started, data, free_port, mosquitto, mqtt_connect, mqtt_publish, signal, wait_until};
 
 const PASSWORD: &str = "sesame-2";
 const VERSIONS: [&str; 2] = ["3.1.1", "5"];
@@ -327,4 +327,25 @@ fn a_filter_that_an_edit_removes_brings_nothing_more() {
     ["private", "public"].into_iter().for_each(|level| broker.send(&format!("-t {level}/a"), ["1"]));
     bridge.wait_until("one has come back", |_| !heard(&broker.desk).is_empty());
     assert_eq!(heard(&broker.desk)[0].0, "out/public/a");
+}
+
+#[test]
+fn a_source_that_resumes_its_session_takes_the_topics_of_an_edit() {
+    for version in VERSIONS {
+        let (desk, port) = (Desk::empty(), free_port());
+        let _broker = mosquitto(&desk, port, "allow_anonymous true");
+        for topic in ["before", "after"] {
+            let source = format!("broker = '127.0.0.1:{port}'\nversion = '{version}'\ntopics = ['{topic}']");
+            let sink = "inputs = ['mqtt_source']\npath = 'heard.jsonl'";
+            desk.write("pipeline.toml", format!("[stages.mqtt_source]\n{source}\n[stages.file_sink]\n{sink}"));
+            let mut run = desk.start("out", "");
+            wait_until("it listens", || desk.read("out.log").contains("Listening to"));
+            let mut client = mqtt_connect(port, None).unwrap();
+            mqtt_publish(&mut client, topic, &format!(r#"{{"said": "{topic}"}}"#));
+            let heard = || std::fs::read_to_string(desk.path("heard.jsonl")).unwrap_or_default();
+            wait_until("the message is written", || heard().contains(topic));
+            signal(run.0.id(), "TERM");
+            assert_eq!(run.end(), Some(0));
+        }
+    }
 }

@@ -56,19 +56,19 @@ fn an_evaluator_in_each_home_gives_the_central_ones_predictions() {
 }
 
 #[test]
-fn homes_share_a_table_of_several_houses() {
-    let row =
-        |hour: u32| ["a", "b"].map(|house| format!("2024-03-01 {hour:02}:00,{house},{hour},{}\n", hour % 2)).concat();
+fn homes_that_share_a_table_give_the_rows_of_the_whole() {
+    let row = |(house, hour): (&str, u32)| format!("2024-03-01 {hour:02}:00,{house},{hour},{}\n", hour % 2);
+    let rows = (0..24).map(|hour| ("a", hour)).chain((0..20).map(|hour| ("b", hour))).map(row);
+    let table: String = ["time,house,co2,occupancy\n".into()].into_iter().chain(rows).collect();
     let hosts = "[hosts]\ncloud.address = 'cloud:1'\nalder.houses = ['a']\nbirch.houses = ['b']\n";
-    let desk = Desk::with(&format!(
-        "{hosts}[stages.presence]\ndata = 'all.csv'\ngateway.per_home = true\ntrainer.models = ['lr']"
-    ));
-    desk.write(
-        "all.csv",
-        ["time,house,co2,occupancy\n".into()].into_iter().chain((0..24).map(row)).collect::<String>(),
-    );
-    let summary = desk.run("out", "");
-    assert_eq!((&summary["rows"], &summary["rejected"]), (&48.into(), &0.into()));
+    let stages = "[stages.presence]\ndata = 'all.csv'\nhold = '2h'\ntrainer.models = ['lr']\n";
+    for pipeline in [stages.into(), format!("{hosts}{stages}gateway.per_home = true")] {
+        let desk = Desk::with(&pipeline);
+        desk.write("all.csv", &table);
+        let summary = desk.run("out", "");
+        let counts = [&summary["houses"]["a"]["rows"], &summary["houses"]["b"]["rows"], &summary["rejected"]];
+        assert_eq!(counts, [24, 22, 0]);
+    }
 }
 
 #[test]

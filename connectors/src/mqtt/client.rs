@@ -125,14 +125,14 @@ pub fn connect(broker: &Broker, session: Session) -> Result<(Client, Events), Er
         events.set_network_options(network);
         return Ok((Client::Three(client), Events::Three(events.into())));
     }
-    use rumqttc5::{AckMode, AsyncClient, BrokerSessionResumePolicy, LastWill, QoS};
+    use rumqttc5::{AckMode, AsyncClient, LastWill, QoS};
     let mut options = broker.options5(name)?;
     options.set_clean_start(!is_kept).set_session_expiry_interval(is_kept.then_some(u32::MAX));
-    options.set_broker_session_resume_policy(BrokerSessionResumePolicy::AllowBrokerOnly);
     options.set_ack_mode(AckMode::Manual).set_outgoing_inflight_upper_limit(in_flight.max(10));
     options.set_receive_maximum(Some(IN_FLIGHT)).set_unlimited_incoming_packet_size();
     options.set_max_request_batch(AT_ONCE).set_read_batch_size(AT_ONCE).set_network_options(network);
     will.map(|(topic, last)| options.set_last_will(LastWill::new(topic, last, QoS::AtLeastOnce, true, None)));
+    is_kept.then(|| super::resumption::allow(&mut options));
     let (client, events) = AsyncClient::builder(options).capacity(QUEUE).build();
     Ok((Client::Five(client), Events::Five(events.into())))
 }

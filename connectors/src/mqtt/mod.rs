@@ -3,6 +3,7 @@
 mod broker;
 mod client;
 mod publisher;
+mod resumption;
 mod sink;
 mod source;
 mod subscription;
