@@ -61,7 +61,10 @@ impl Pipeline {
 
     /// A plan to run.
     pub fn plan_to_run(&self, registry: &Registry) -> Result<Plan, Failure> {
-        self.compile(registry, Surroundings { runs: true, ..Surroundings::default() })
+        runtime::memory::set_thrifty(true);
+        let plan = self.compile(registry, Surroundings { runs: true, ..Surroundings::default() })?;
+        runtime::memory::set_thrifty(plan.is_live());
+        Ok(plan)
     }
 
     /// A plan to read rows from.

@@ -102,6 +102,10 @@ impl Bookmark {
             out.effects.extend(spool.rejects(self.reject_lots)?.into_iter().map(Effect::Reject));
             self.reject_lots += 1;
         }
+        // All has been read, and a live run goes on for long after its history.
+        if spool.next.is_empty() {
+            spool.file = SpooledTempFile::new(0);
+        }
         Ok(())
     }
 }

@@ -285,6 +285,7 @@ fn work(
     let control = Arc::new(Control::default());
     let (listener, (meet, meetings)) = (control.clone(), mpsc::channel());
     thread::spawn(move || listener.obey(&meet));
+    memory::set_thrifty(true);
     let mut run = RunFolder::open(folder)?;
     run.plan.local = local;
     // Training must never delay a live prediction.
@@ -292,7 +293,7 @@ fn work(
     if run.plan.is_live() && group().any(|node| node.dispensable) && !group().any(|node| node.live) {
         let _ = rustix::process::nice(10);
     }
-    run.plan.is_live().then(memory::be_thrifty);
+    memory::set_thrifty(run.plan.is_live());
     let _claim = run.take_over(process)?;
     let room = if network.transport.batching { Room::default() } else { Room { batch: 1, ..Room::default() } };
     let mut worker = Worker::open(&run.plan, registry, process, run.files.clone(), room)?;

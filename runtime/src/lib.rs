@@ -18,7 +18,7 @@ mod layout;
 pub mod links;
 pub mod log;
 mod measures;
-mod memory;
+pub mod memory;
 mod own_broker;
 mod recording;
 mod status;

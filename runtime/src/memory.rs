@@ -2,11 +2,17 @@
 //! process that rests for hours between bursts of work.
 #![allow(unsafe_code, reason = "no safe interface reaches the program's own mappings")]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long, c_void};
+use std::sync::OnceLock;
 
-/// From now on, freed pages go back to the system at once.
-pub(crate) fn be_thrifty() {
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
+
+/// Whether freed pages go back to the system at once. It should hold while a plan is made or read, since a used page that
+/// is handed out again stays in memory for as long as anything on it lives.
+pub fn set_thrifty(is_thrifty: bool) {
+    static USUAL: OnceLock<c_long> = OnceLock::new();
+    let usual = *USUAL.get_or_init(|| mimalloc::option_get(PURGE_DELAY));
+    mimalloc::option_set(PURGE_DELAY, if is_thrifty { 0 } else { usual });
 }
 
 /// Also gives back what this thread and the pool's keep for themselves, and the code that has run so far.
