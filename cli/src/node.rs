@@ -50,6 +50,9 @@ impl HostOptions {
             return Err(Failure::call(format!("{} has no host `{name}`; {hint}", file.display())));
         };
         plan.here = Some(name.clone());
+        if own.is_home() {
+            *plan = plan.lane(name).plan;
+        }
         let folder = self.certificates.clone().unwrap_or_else(|| file.with_file_name("certificates").join(name));
         Ok(Some(Seat { own, hub, credentials: Credentials(folder) }))
     }

@@ -4,7 +4,7 @@
 use std::fs;
 use std::io::{BufRead, Write};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{self, Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use flow::dataflow::Standing;
 use flow::link::{GREETING_INTERVAL, PROBE_INTERVAL, Traffic};
-use flow::plan::{Host, Local, Plan, Registry};
+use flow::plan::{Host, Lane, Local, Plan, Registry};
 use flow::{Span, Time, lock};
 use serde::{Deserialize, Serialize};
 
@@ -78,16 +78,22 @@ impl Pace {
     }
 }
 
+/// What a process of the plan is to do.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub folder: PathBuf,
+    pub process: String,
+    /// For one of a home's processes, which then need not read the plans of all the others.
+    pub lane: Option<Lane>,
+    pub local: Local,
+    pub network: Network,
+    pub paced: bool,
+    pub duty: Duty,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
-    Work {
-        folder: PathBuf,
-        process: String,
-        local: Local,
-        network: Network,
-        paced: bool,
-        duty: Duty,
-    },
+    Work(Box<Work>),
     /// Be the run's broker or router, also for these hosts.
     Hub(Network, Vec<Host>),
     /// Open the links to a host that has been admitted to the hub's run.
@@ -176,9 +182,7 @@ pub fn main(registry: &Registry) -> ! {
     std::panic::set_hook(Box::new(|panic| fail(panic.to_string(), false)));
     let first = orders().next();
     let done = match first {
-        Some(Order::Work { folder, process, local, network, paced, duty }) => {
-            work(registry, &folder, &process, local, &network, paced, duty)
-        }
+        Some(Order::Work(order)) => work(registry, *order),
         Some(Order::Hub(network, guests)) => {
             let meter = Meter::default();
             let accountant = Accountant::start(None, meter.clone(), ACCOUNTING);
@@ -273,20 +277,15 @@ impl Control {
     }
 }
 
-fn work(
-    registry: &Registry,
-    folder: &Path,
-    process: &str,
-    local: Local,
-    network: &Network,
-    paced: bool,
-    duty: Duty,
-) -> Result<(), Error> {
+fn work(registry: &Registry, Work { folder, process, lane, local, network, paced, duty }: Work) -> Result<(), Error> {
+    let (process, network) = (process.as_str(), &network);
     let control = Arc::new(Control::default());
     let (listener, (meet, meetings)) = (control.clone(), mpsc::channel());
     thread::spawn(move || listener.obey(&meet));
     memory::set_thrifty(true);
-    let mut run = RunFolder::open(folder)?;
+    let (plan, names) = lane.map(|lane| (lane.plan, lane.links)).unzip();
+    let mut run = plan.map_or_else(|| RunFolder::open(&folder), |plan| Ok(RunFolder::with_plan(&folder, plan)))?;
+    let names = names.unwrap_or_else(|| (0..run.plan.links().len()).collect());
     run.plan.local = local;
     // Training must never delay a live prediction.
     let group = || run.plan.group(process).into_iter().map(|node| &run.plan.nodes[node]);
@@ -305,7 +304,7 @@ fn work(
     let (epoch, links) = (Instant::now(), control.links.get_or_init(|| worker.links.clone()).clone());
     let receiver = links.clone();
     let deliver = Arc::new(move |link, frame: &[u8]| receiver.deliver(link, frame, epoch.elapsed()));
-    let (wire, meter) = hosts::join(&run.plan, process, network, deliver, meetings)?;
+    let (wire, meter) = hosts::join(&run.plan, process, names, network, deliver, meetings)?;
     links.connect(wire);
     worker.start_listeners(&run.name()?)?;
     worker.start_services(&run.name()?);

@@ -181,6 +181,10 @@ impl RunFolder {
         Ok(Self { plan: read_json(&files, PLAN)?.ok_or_else(not_a_run)?, files, _claim: None })
     }
 
+    pub(crate) fn with_plan(path: &Path, plan: Plan) -> Self {
+        Self { files: Files::new(Arc::new(RealDisk), path), plan, _claim: None }
+    }
+
     /// Whether an earlier start left work to continue.
     pub fn has_begun(&self) -> bool {
         self.files.path(STATE).exists()

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use flow::Time;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
-use crate::child::{Duty, Order, Pace, Progress, Report, give, spawn};
+use crate::child::{Duty, Order, Pace, Progress, Report, Work, give, spawn};
 use crate::hosts::{self, Liaison, Meeting, Situation};
 use crate::latency::{Matcher, Sighting};
 use crate::status::Status;
@@ -66,6 +66,8 @@ struct Post {
     name: String,
     /// The other hosts that it has links with.
     peers: BTreeSet<String>,
+    /// If it knows only its home's lane, where the nodes and the links of that are in the whole plan.
+    lane: Option<(Vec<usize>, Vec<usize>)>,
     dispensable: bool,
     duty: Duty,
     child: Option<Child>,
@@ -141,6 +143,7 @@ pub fn supervise(
         peers: hosts::peers(&run.plan, name),
         dispensable: !name.starts_with(BROKER)
             && run.plan.group(name).iter().all(|node| run.plan.nodes[*node].dispensable),
+        lane: None,
         duty: Duty::Normal,
         child: None,
         start: Instant::now(),
@@ -257,17 +260,21 @@ impl Supervisor<'_> {
     fn start(&mut self, at: usize) -> Result<(), Error> {
         let post = &mut self.posts[at];
         let (network, plan) = (&self.reservation.network, &self.run.plan);
+        let home = plan.nodes.iter().find(|node| node.process == post.name).and_then(|node| node.home.as_ref());
+        let lane = home.map(|home| plan.lane(home));
+        post.lane = lane.as_ref().map(|lane| (lane.nodes.clone(), lane.links.clone()));
         let order = match post.is_broker() {
             true if network.transport.is_dialled(plan.sees_all()) => Order::Hub(network.clone(), plan.hosts.clone()),
             true => Order::Hub(network.clone(), Vec::new()),
-            false => Order::Work {
+            false => Order::Work(Box::new(Work {
+                lane,
                 folder: self.run.files.path(""),
                 process: post.name.clone(),
                 local: self.run.plan.local.clone(),
                 network: self.reservation.network.clone(),
                 paced: self.speed.is_some(),
                 duty: post.duty,
-            },
+            })),
         };
         let timed = self.watcher.deliveries().map(|_| Order::Deliveries).filter(|_| !post.is_broker());
         let child = post.child.insert(spawn(&post.name)?);
@@ -286,8 +293,11 @@ impl Supervisor<'_> {
     fn note(&mut self, at: usize, report: Report) -> Result<(), Error> {
         let post = &mut self.posts[at];
         let process = self.measures.processes.entry(post.name.clone()).or_default();
+        let node = |own: usize| post.lane.as_ref().map_or(own, |(nodes, _)| nodes[own]);
+        let link = |own: usize| post.lane.as_ref().map_or(own, |(_, links)| links[own]);
         match report {
-            Report::Progress(progress) => {
+            Report::Progress(mut progress) => {
+                progress.standings.iter_mut().for_each(|standing| standing.node = node(standing.node));
                 process.rejected = progress.rejected;
                 for standing in &progress.standings {
                     let old = std::mem::replace(&mut self.measures.standings[standing.node], standing.clone());
@@ -296,13 +306,16 @@ impl Supervisor<'_> {
                 post.progress = Some(progress);
             }
             Report::Accounted => {}
-            Report::Deliveries(mut new) => self.watcher.deliveries().into_iter().for_each(|all| all.append(&mut new)),
+            Report::Deliveries(new) => {
+                let new = new.iter().map(|own| Delivery { node: node(own.node), ..*own });
+                self.watcher.deliveries().into_iter().for_each(|all| all.extend(new.clone()));
+            }
             Report::Sightings(mut seen) => self.sightings.append(&mut seen),
             Report::Usage { traffic, wire_bytes, cpu_seconds, memory_bytes, peak_memory_bytes } => {
                 process.memory_bytes = memory_bytes;
                 process.cpu_seconds += cpu_seconds;
                 process.peak_memory_bytes = process.peak_memory_bytes.max(peak_memory_bytes);
-                traffic.into_iter().for_each(|(link, traffic)| self.measures.links[link].add(traffic));
+                traffic.into_iter().for_each(|(own, traffic)| self.measures.links[link(own)].add(traffic));
                 wire_bytes.into_iter().for_each(|(link, bytes)| self.measures.links[link].wire_bytes += bytes);
             }
             Report::Failed { message, lasting: true } => return self.give_up(at, message),

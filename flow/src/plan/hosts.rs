@@ -10,7 +10,7 @@ use super::composite::check_name;
 use super::variables::Item;
 use super::{Problems, Spot};
 
-const MAX_HOSTS: usize = 2000;
+const MAX_HOSTS: usize = 1000;
 
 /// A machine, or a pod, that runs a share of the pipeline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -44,17 +44,22 @@ pub(crate) fn peers(plan: &Plan, process: &str) -> BTreeSet<String> {
 }
 
 /// Opens a process's ends. Those that lead to another host wait for a meeting with it, and lose their frames until then.
+/// `names` has each link's index in the whole plan, by which the transport and the meter know it.
 pub(crate) fn join(
     plan: &Plan,
     process: &str,
+    names: Vec<usize>,
     network: &Network,
     deliver: Deliver,
     meetings: mpsc::Receiver<Meeting>,
 ) -> Result<(Wire, Meter), Error> {
-    let (far, near): (Vec<_>, Vec<_>) = ends(plan, process).partition(|(_, _, other)| other.is_some());
+    let ends = ends(plan, process).map(|(end, link, other)| (End { link: names[end.link], ..end }, link, other));
+    let ((far, near), known): ((Vec<_>, Vec<_>), _) = (ends.partition(|(_, _, other)| other.is_some()), names.clone());
+    let deliver: Deliver =
+        Arc::new(move |name, frame| known.binary_search(&name).map_or((), |link| deliver(link, frame)));
     let (wire, meter) = network.join(&near.iter().map(|(end, ..)| *end).collect::<Vec<_>>(), deliver.clone())?;
     if far.is_empty() {
-        return Ok((wire, meter));
+        return Ok((Box::new(move |link, frame| wire(names[link], frame)), meter));
     }
     let lines: Arc<BTreeMap<_, _>> = Arc::new(far.iter().map(|(end, ..)| (end.link, OnceLock::new())).collect());
     let mut far: Vec<_> = far.into_iter().map(|(end, link, other)| (end, link, other.map(String::from))).collect();
@@ -69,9 +74,9 @@ pub(crate) fn join(
             }
         }
     });
-    let send = move |link, frame| match lines.get(&link) {
+    let send = move |link: usize, frame| match lines.get(&names[link]) {
         Some(line) => line.get().map_or((), |send| send(frame)),
-        None => wire(link, frame),
+        None => wire(names[link], frame),
     };
     Ok((Box::new(send), meter))
 }

@@ -31,15 +31,15 @@ fn wiring(plan: &Plan, node: &Node) -> Json {
 impl Outline {
     /// A home is not concerned with other homes, and so needs no new file when one is added.
     pub fn of(plan: &Plan, host: &str, speed: Option<f64>) -> Self {
-        let is_home = plan.host(host).is_some_and(|own| own.is_home());
-        let concerns = |home: Option<&str>| !is_home || home.is_none_or(|home| home == host);
+        let lane = plan.host(host).filter(|own| own.is_home()).map(|_| plan.lane(host).plan);
+        let plan = lane.as_ref().unwrap_or(plan);
         let mut outline = Self::default();
         outline.add("the version of mlflow-iot".into(), json!(FORMAT));
         outline.add("`--speed`".into(), json!(speed));
         outline.add("the `seed`".into(), json!(plan.seed));
-        let hosts = plan.hosts.iter().filter(|own| concerns(own.is_home().then_some(&own.name)));
+        let hosts = plan.hosts.iter();
         outline.add("the `hosts`".into(), hosts.map(|own| json!([own.name, own.houses, own.private])).collect());
-        let nodes = || plan.nodes.iter().filter(|node| concerns(node.home.as_deref()));
+        let nodes = || plan.nodes.iter();
         for node in nodes() {
             let is_edge = node.labels.is_empty() || node.outlets.is_empty();
             for (key, value) in node.settings.as_object().into_iter().flatten().filter(|_| !node.helper) {

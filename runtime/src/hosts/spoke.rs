@@ -197,8 +197,12 @@ impl<'a> Spoke<'a> {
             thread::sleep(INTERVAL / 2);
             let mut replies = std::iter::from_fn(|| self.channel.receive());
             if replies.any(|(_, reply)| matches!(reply, Reply::Admitted { is_dismissed: true, .. })) {
-                return;
+                break;
             }
+        }
+        // The counters of others' connections to this host end with it, so they get time to read them.
+        if self.run.plan.host(&self.names.0).is_some_and(|own| own.address.is_some()) {
+            thread::sleep(4 * INTERVAL);
         }
     }
 }

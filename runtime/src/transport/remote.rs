@@ -174,7 +174,10 @@ impl Network {
         let (via, remote) = (self.transport.via(plan, hosts), self.remote()?);
         // By its names, since its index changes as homes come and go.
         let names = [run, &plan.nodes[link.from.node].name, &plan.nodes[link.to].name];
-        let id = names.iter().fold(Seed(link.input as u64), |seed, name| seed.named(name)).0 >> 16;
+        let repeats = plan.nodes[link.to].inputs[..link.input].iter().filter(|own| own.from == link.from).count();
+        let id =
+            names.iter().fold(Seed(link.from.outlet as u64).numbered(repeats as u64), |seed, name| seed.named(name)).0
+                >> 16;
         let owner = hosts.into_iter().find(|host| host.is_home()).unwrap_or(hosts[0]);
         let is_outside = self.transport.leaves(&remote.own, via);
         let route = Route::of(end, &format!("{ROOT}/{}/{id:012x}", owner.name), deliver, is_outside.then_some(meter));
