@@ -91,7 +91,9 @@ fn a_layout_that_cannot_work_is_explained() {
 fn a_homes_lane_is_the_same_however_many_homes_there_are() {
     let lane = |homes: usize| {
         let hosts: String = (0..homes).map(|home| format!("h{home}.houses = ['h{home}']\n")).collect();
-        let text = format!("[hosts]\ncloud.address = 'a:1'\n{hosts}[stages.federated]\nbroker = 'hub'");
+        let text = format!(
+            "[hosts]\ncloud.address = 'a:1'\n{hosts}[stages.presence]\nbroker = 'hub'\ngateway.per_home = true"
+        );
         let plan = flow::plan::compile(&text, &Default::default(), &mlflow_iot::registry())
             .unwrap_or_else(|why| panic!("{why}"));
         let (lane, links) = (plan.lane("h0"), plan.links());
