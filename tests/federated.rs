@@ -99,6 +99,10 @@ fn a_plan_that_would_take_readings_out_of_a_home_is_refused() {
         ("gateway.per_home = false", "`federated/gateway` would have the readings of `alder` on `cloud`"),
         ("comparator.host = 'cloud'", "`federated/comparator` would have the readings of `alder` on `cloud`"),
         ("[stages.discard]\ninputs = ['federated.filler']", "`discard` would have the readings of `alder` on `cloud`"),
+        (
+            "[stages.merge]\ninputs = ['federated.gateway']\nper_home = true\n[stages.discard]\ninputs = ['merge']",
+            "`discard` would have the readings of `alder` on `cloud`",
+        ),
         ("trainer.per_home = false", "a federated trainer runs in each home"),
         ("trainer.models = ['forest']", "only they have weights to average"),
         ("trainer.feedback = []", "the one `averager` that reads this stage"),

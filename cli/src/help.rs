@@ -19,7 +19,7 @@ const EXAMPLES: &[&str] = &[
     "run pipeline.toml --transport zenoh",
     "run pipeline.toml --data logs/ --set presence.step=5m --out runs/first",
     "node pipeline.toml --host cloud",
-    "deploy pipeline.toml --to systemd --out deployment",
+    "deploy pipeline.toml --to systemd",
     "deploy pipeline.toml --to kubernetes --host cloud --host trainers",
     "compare pipeline.toml --repeats 5 --out comparison",
     "report runs/first",

@@ -28,7 +28,7 @@ pub struct HostOptions {
     /// Run the share of this host of the pipeline's [hosts]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
-    /// The folder that `deploy` has made for this host [default: certificates/NAME beside the pipeline]
+    /// The folder that `deploy` has made for this host [default: deploy/certificates/NAME beside the pipeline]
     #[arg(long, value_name = "DIR", requires = "host")]
     certificates: Option<PathBuf>,
 }
@@ -53,7 +53,8 @@ impl HostOptions {
         if own.is_home() {
             *plan = plan.lane(name).plan;
         }
-        let folder = self.certificates.clone().unwrap_or_else(|| file.with_file_name("certificates").join(name));
+        let folder =
+            self.certificates.clone().unwrap_or_else(|| file.with_file_name("deploy").join("certificates").join(name));
         Ok(Some(Seat { own, hub, credentials: Credentials(folder) }))
     }
 }
@@ -62,9 +63,16 @@ impl Seat {
     /// An outside broker with TLS is shown this host's certificate, unless it is given a login of its own.
     pub fn remote(&self, mut broker: Option<Broker>) -> Result<Remote, Failure> {
         let own = &self.credentials;
+        let check = || match own.0.exists() {
+            true => Ok(own.check(&self.own)?),
+            false => Err(Failure::call(format!(
+                "there are no certificates in {}; `mlflow-iot deploy` makes them, and --certificates names their folder",
+                own.0.display()
+            ))),
+        };
         match &mut broker {
             Some(broker) if broker.address.tls && broker.identity.is_none() && broker.user.is_none() => {
-                own.check(&self.own)?;
+                check()?;
                 broker.authority.get_or_insert(own.authority());
                 broker.identity = Some((own.certificate(), own.key()));
             }
@@ -73,7 +81,7 @@ impl Seat {
                 let remedy = "give it one, or use --broker";
                 return Err(Failure::call(format!("the hub `{}` has no `address` to dial; {remedy}", self.hub.name)));
             }
-            None => own.check(&self.own)?,
+            None => check()?,
         }
         Ok(Remote { own: self.own.clone(), credentials: own.clone(), broker, trial: String::new() })
     }

@@ -126,7 +126,10 @@ pub fn drain(
 /// Refuses to write over a file that exists, which might be the user's data.
 pub fn require_new(path: &Path) -> Result<(), Failure> {
     if path.exists() {
-        Err(Failure::call(format!("{} exists already, and is left as it is", path.display())))
+        Err(Failure::call(format!(
+            "{} exists already, and is left as it is; move it away, or work in another folder",
+            path.display()
+        )))
     } else {
         Ok(())
     }

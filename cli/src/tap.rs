@@ -27,15 +27,20 @@ fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec
     let links = plan.links();
     let logged: Vec<_> =
         plan.outlets().filter(|id| plan.outlet(*id).is_stored() || links.iter().any(|link| link.from == *id)).collect();
-    let named = plan.named(stage);
+    let named = Some(plan.named(stage)).filter(|named| !named.is_empty());
+    let named = named.unwrap_or_else(|| plan.named(&stage.replacen('.', "/", 1)));
     let own = || logged.iter().copied().filter(|id| named.contains(&id.node));
     let port = port.as_ref().or(own().next().map(|first| &plan.outlet(first).port));
     let chosen: Vec<_> = own().filter(|id| Some(&plan.outlet(*id).port) == port).collect();
     let mut choices: Vec<_> =
         logged.iter().map(|id| format!("{} --port {}", plan.nodes[id.node].stage, plan.outlet(*id).port)).collect();
     choices.dedup();
-    let unknown =
-        || Failure::call(format!("nothing of that name leaves a process; choose from:\n  {}", choices.join("\n  ")));
+    let unknown = || {
+        Failure::call(format!(
+            "no stage of that name sends records out of its process; choose from:\n  {}",
+            choices.join("\n  ")
+        ))
+    };
     Some(chosen).filter(|chosen| !chosen.is_empty()).ok_or_else(unknown)
 }
 

@@ -64,19 +64,19 @@ impl Flows {
                         takers.unwrap_or(vec![standing.node]).into_iter().flat_map(|own| &of(own).taken).sum::<u64>();
                     *sent += of(plan.gatherer(standing.node).unwrap_or(standing.node)).sent.iter().sum::<u64>();
                 }
-                let earlier = digest.as_deref().filter(|_| !node.replica().is_first());
+                let earlier = digest.as_deref();
                 *digest = standing.digest.as_deref().map(|own| joint_digest([own].into_iter().chain(earlier)));
             }
         }
         Self(flows)
     }
 
-    /// Of all that the sinks took, by their names.
+    /// Of all that the sinks took, by their names. It is empty if there are none.
     pub(crate) fn digest(&self) -> String {
         let sinks: BTreeMap<_, _> =
             self.0.iter().filter_map(|(name, flow)| Some((name, flow.digest.as_ref()?))).collect();
         let half = |seed| sinks.values().fold(Seed(seed), |seed, digest| seed.named(digest)).0;
-        format!("{:016x}{:016x}", half(0), half(1))
+        if sinks.is_empty() { String::new() } else { format!("{:016x}{:016x}", half(0), half(1)) }
     }
 
     pub(crate) fn table(&self, layout: Layout) -> String {

@@ -58,12 +58,27 @@ struct Place {
 
 /// Hands over the decisions after the `cursor`, of each copy of the first comparator, and moves it on.
 pub fn decisions(run: &RunFolder, cursor: &mut Cursor, mut take: impl FnMut(Decision)) -> Result<(), Error> {
-    let file = |node: usize| folder(None, run.plan.nodes[node].home.as_deref()).join(ROUNDS);
-    let mut files = run.plan.first_of_kind("comparator").map(file);
-    files.try_for_each(|file| read(run, &file, cursor.0.entry(file.clone()).or_default(), &mut take))
+    run.plan.first_of_kind("comparator").try_for_each(|node| {
+        let home = run.plan.nodes[node].home.as_deref();
+        let (file, owner) = (folder(None, home).join(ROUNDS), home.and_then(|home| run.plan.host(home)));
+        read(run, &file, cursor.0.entry(file.clone()).or_default(), |line| match line {
+            _ if run.plan.is_here(node) => line.map(&mut take),
+            // Another host speaks only for its own houses, and its models stay there.
+            Ok(own) if owner.zip(own.house.as_ref()).is_none_or(|(home, house)| home.has(house)) => {
+                take(Decision { file: None, ..own });
+                Ok(())
+            }
+            _ => Ok(()),
+        })
+    })
 }
 
-fn read(run: &RunFolder, file: &Path, cursor: &mut Place, mut take: impl FnMut(Decision)) -> Result<(), Error> {
+fn read(
+    run: &RunFolder,
+    file: &Path,
+    cursor: &mut Place,
+    mut take: impl FnMut(serde_json::Result<Decision>) -> serde_json::Result<()>,
+) -> Result<(), Error> {
     let (parts, mut line) = (run.parts(file)?, Vec::new());
     for path in
         &parts[parts.iter().position(|part| part.ends_with(&cursor.file)).filter(|_| cursor.offset > 0).unwrap_or(0)..]
@@ -75,10 +90,8 @@ fn read(run: &RunFolder, file: &Path, cursor: &mut Place, mut take: impl FnMut(D
         file.seek(SeekFrom::Start(cursor.offset)).map_err(unreadable)?;
         // A last line without its end is still being written.
         while file.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.ends_with(b"\n") {
-            take(
-                serde_json::from_slice(&line)
-                    .map_err(|cause| Error::Content { path: path.clone(), cause: cause.into() })?,
-            );
+            take(serde_json::from_slice(&line))
+                .map_err(|cause| Error::Content { path: path.clone(), cause: cause.into() })?;
             cursor.offset += std::mem::take(&mut line).len() as u64;
         }
     }

@@ -25,7 +25,7 @@ fn metrics(plan: &Plan, measures: &Measures) -> String {
     let stages = |of: &dyn Fn(usize) -> u64| {
         (0..plan.nodes.len()).map(|id| (label("stage", &plan.nodes[id].name), of(id) as f64)).collect()
     };
-    family("records_total", "Records taken.", stages(&|id| measures.standings[id].taken.iter().sum()));
+    family("records_total", "Records taken, or sent by a source.", stages(&|id| measures.standings[id].records()));
     family("lag_records", "Records sent to a stage and not yet taken.", stages(&|id| measures.outstanding(plan, id)));
     let processes = |of: fn(&runtime::ProcessMeasures) -> f64| {
         measures.processes.iter().map(|(name, own)| (label("process", name), of(own))).collect()

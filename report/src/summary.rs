@@ -146,7 +146,10 @@ fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkM
         from,
         to,
         port: plan.outlet(link.from).port.clone(),
-        records: measures.standings[link.to].taken[link.input],
+        records: match plan.sees_all() {
+            true => measures.standings[link.to].taken[link.input],
+            false => measures.standings[link.from.node].sent[link.from.outlet],
+        },
         messages: measured.messages,
         control_messages: measured.control_messages,
         payload_bytes: measured.payload_bytes,
@@ -159,7 +162,10 @@ fn summarise_link(plan: &Plan, measures: &Measures, link: Link, measured: &LinkM
 pub(crate) fn gateway_counts(plan: &Plan, measures: &Measures) -> BTreeMap<String, Counts> {
     let mut houses = BTreeMap::new();
     for node in plan.of_kind(datasets::GATEWAY.name).filter(|node| !plan.nodes[*node].helper) {
-        houses.extend(BTreeMap::deserialize(&measures.standings[node].figures["houses"]).unwrap_or_default());
+        let home = plan.nodes[node].home.as_ref().filter(|_| !plan.is_here(node)).and_then(|home| plan.host(home));
+        let counts =
+            BTreeMap::<String, Counts>::deserialize(&measures.standings[node].figures["houses"]).unwrap_or_default();
+        houses.extend(counts.into_iter().filter(|(house, _)| home.is_none_or(|home| home.has(house))));
     }
     houses
 }
@@ -206,7 +212,7 @@ impl Summary {
             let found = scorer.read(run, outlet)?;
             expect(&measures, run.stored(outlet).0, found, measures.standings[outlet.node].sent[outlet.outlet])?;
         }
-        if plan.sees_all() {
+        if plan.first_of_kind("comparator").all(|node| plan.is_here(node)) && plan.sees_all() {
             let held = |node: usize| measures.standings[node].figures["rounds"].as_u64();
             let held = plan.first_of_kind("comparator").filter_map(held).sum();
             expect(&measures, run.files.path(ROUNDS), rounds.rounds.into(), held)?;

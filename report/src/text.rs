@@ -148,7 +148,9 @@ impl Display for Summary {
         {
             writeln!(f, "`{name}` kept failing and left the contest: {error}")?;
         }
-        writeln!(f, "Digest: {}", self.digest)?;
+        if !self.digest.is_empty() {
+            writeln!(f, "Digest: {}", self.digest)?;
+        }
         self.credits.iter().try_for_each(|credit| writeln!(f, "Data: {credit}"))
     }
 }

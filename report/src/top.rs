@@ -18,7 +18,7 @@ pub fn top(plan: &Plan, before: &Measures, now: &Measures) -> String {
         Some(format!("{} of round {}", model[0].as_str()?, model[1]))
     };
     let row = |id: usize| {
-        let (node, taken) = (&plan.nodes[id], |measures: &Measures| measures.standings[id].taken.iter().sum::<u64>());
+        let (node, taken) = (&plan.nodes[id], |measures: &Measures| measures.standings[id].records());
         let rate = taken(now).saturating_sub(taken(before)) as f64 / (now.seconds - before.seconds).max(1e-3);
         let process = now.processes.get(&node.process).cloned().unwrap_or_default();
         let memory =

@@ -94,7 +94,7 @@ impl Setup {
         let (there, back, epoch) = (usize::from(!is_near), usize::from(is_near), Instant::now());
         let files = Files::new(Arc::new(RealDisk), &self.folder);
         let log = Log::open(&files, there.to_string().into(), 0, Room::default().segment, Extent::default())?;
-        let outbound = Outbound { log: 0, sender: link::Sender::new(0), feedback: false };
+        let outbound = Outbound { log: 0, sender: link::Sender::new(0), may_lag: false };
         let links =
             Arc::new(Links::new(vec![log], [(there, outbound)].into(), [(back, link::Receiver::new(0))].into()));
         let (for_wire, for_reader) = (links.clone(), links.clone());

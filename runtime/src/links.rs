@@ -18,8 +18,9 @@ pub type Wire = Box<dyn Fn(usize, Vec<u8>) + Send + Sync>;
 pub(crate) struct Outbound {
     pub log: usize,
     pub sender: Sender,
-    /// A consumer reads feedback only when it needs it, so that backlog holds nothing up.
-    pub feedback: bool,
+    /// Whether its backlog holds nothing up. A consumer reads feedback only when it needs it, and a live home may be
+    /// cut off from a stage that serves others too.
+    pub may_lag: bool,
 }
 
 #[derive(Default)]
@@ -124,7 +125,7 @@ impl Links {
     /// The bytes of a log that its slowest consumer has yet to receive.
     pub(crate) fn backlog(&self, log: usize) -> u64 {
         let ends = lock(&self.ends);
-        let readers = ends.outbound.values().filter(|outbound| outbound.log == log && !outbound.feedback);
+        let readers = ends.outbound.values().filter(|outbound| outbound.log == log && !outbound.may_lag);
         readers.map(|outbound| ends.logs[log].bytes_from(outbound.sender.received())).max().unwrap_or(0)
     }
 

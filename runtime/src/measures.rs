@@ -52,7 +52,9 @@ pub struct HostMeasures {
     pub heard: Option<f64>,
     pub is_away: bool,
     pub is_done: bool,
-    /// Whether its final measures have come.
+    /// Whether it was sent word that the run is complete.
+    pub(crate) was_told: bool,
+    /// Whether its final measures have come, or no longer can.
     pub has_left: bool,
     /// Its own part of each of its links' wire bytes.
     pub(crate) wire_bytes: Vec<u64>,
@@ -114,7 +116,9 @@ impl Measures {
 
     /// The records that were sent to a node and that it has not taken. Once the run is complete, they were lost.
     pub fn outstanding(&self, plan: &Plan, node: usize) -> u64 {
-        let inputs = plan.nodes[node].inputs.iter().filter(|_| plan.sees_all() || plan.is_here(node));
+        let (planned, is_here) = (&plan.nodes[node], plan.is_here(node));
+        let is_private = || planned.host.as_ref().and_then(|host| plan.host(host)).is_some_and(|host| host.private);
+        let inputs = planned.inputs.iter().filter(|_| is_here || (plan.sees_all() && !is_private()));
         let sent = inputs.map(|input| self.standings[input.from.node].sent[input.from.outlet]);
         sent.zip(&self.standings[node].taken).map(|(sent, taken)| sent.saturating_sub(*taken)).sum()
     }

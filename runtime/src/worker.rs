@@ -91,8 +91,10 @@ impl<'a> Worker<'a> {
         let (mut senders, mut receivers, mut inbound) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for (at, link) in links.into_iter().enumerate() {
             if let Some(log) = exits.iter().position(|exit| *exit == link.from) {
-                let feedback = plan.nodes[link.to].inputs[link.input].feedback;
-                senders.insert(at, Outbound { log, sender: Sender::new(logs[log].start()), feedback });
+                let (from, to) = (&plan.nodes[link.from.node], &plan.nodes[link.to]);
+                let is_one_of_many = from.home.is_none() && to.home.is_some() && plan.is_live();
+                let may_lag = to.inputs[link.input].feedback || is_one_of_many;
+                senders.insert(at, Outbound { log, sender: Sender::new(logs[log].start()), may_lag });
             } else if group.contains(&link.to) {
                 receivers.insert(at, Receiver::new(dataflow.inbox(link.to, link.input).arrived()));
                 inbound.push((at, link));

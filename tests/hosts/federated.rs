@@ -20,6 +20,7 @@ fn federated_hosts_predict_as_a_local_run_does_and_the_hub_learns_nothing_of_it(
         let hub = site.desk.summary("cloud");
         assert_eq!(hub["stages"]["federated/averager"], local["stages"]["federated/averager"]);
         assert!(hub["labelled_rows"] == 0 && hub["mcc"].is_null(), "{hub}");
+        assert_eq!(hub["stages"]["federated/gateway"]["sent"], 0);
         let is_result = |file: &&std::path::PathBuf| {
             ["parquet", "model", "jsonl"].iter().any(|kind| file.extension().is_some_and(|own| own == *kind))
         };

@@ -77,6 +77,11 @@ fn a_layout_that_cannot_work_is_explained() {
         ("host = 'trainers'", "host = 'trainer'", "there is no host `trainer`"),
         ("cloud:1", "cloud", "this is no address that others can dial"),
         ("'*-01'", "'*'", "the house `simulated-02` belongs to both `alder` and `birch`"),
+        (
+            "alder.houses",
+            "alder.private = true\nalder.houses",
+            "the readings of `alder` on `cloud`, though that home is",
+        ),
         ("'*-01'", "'other'", "the house `simulated-01` belongs to none of the homes"),
         ("alder.", "Alder.", "`Alder` cannot be the name of a host"),
         ("alder.houses", "alder.address = 'a:1'\nalder.houses", "a home only dials out"),

@@ -48,7 +48,7 @@ impl Site {
         let surroundings = flow::plan::Surroundings { dry: true, ..Default::default() };
         let plan = flow::plan::compile(&self.desk.read("pipeline.toml"), &surroundings, &mlflow_iot::registry());
         let hosts = plan.unwrap_or_else(|problems| panic!("{problems}")).hosts;
-        runtime::transport::certificates::issue(&self.desk.path("certificates"), &hosts).unwrap();
+        runtime::transport::certificates::issue(&self.desk.path("deploy/certificates"), &hosts).unwrap();
     }
 
     fn on(&self, host: &str, command: Command) -> Command {

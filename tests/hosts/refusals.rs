@@ -14,10 +14,12 @@ use crate::support::{Started, free_port, wait_until};
 fn with_stranger() -> (Site, u16) {
     let ((site, port), (other, _)) = (Site::on_loopback(), Site::on_loopback());
     for file in ["certificate.pem", "key.pem"] {
-        site.desk
-            .write(&format!("certificates/stranger/{file}"), other.desk.read(&format!("certificates/birch/{file}")));
+        site.desk.write(
+            &format!("deploy/certificates/stranger/{file}"),
+            other.desk.read(&format!("deploy/certificates/birch/{file}")),
+        );
     }
-    site.desk.write("certificates/stranger/authority.pem", site.desk.read("certificates/authority.pem"));
+    site.desk.write("deploy/certificates/stranger/authority.pem", site.desk.read("deploy/certificates/authority.pem"));
     (site, port)
 }
 
@@ -26,9 +28,10 @@ fn the_broker_refuses_a_peer_with_no_certificate_and_confines_a_home_to_its_own_
     let (site, port) = with_stranger();
     let _cloud = site.start("node", "cloud", "--transport mqtt");
     let client = |program: &str, holder: &str, rest: &str| {
-        let identity = format!("--cert certificates/{holder}/certificate.pem --key certificates/{holder}/key.pem");
+        let identity =
+            format!("--cert deploy/certificates/{holder}/certificate.pem --key deploy/certificates/{holder}/key.pem");
         let identity = if holder.is_empty() { "" } else { &identity };
-        let words = format!("-h 127.0.0.1 -p {port} --cafile certificates/authority.pem -q 1 {identity} {rest}");
+        let words = format!("-h 127.0.0.1 -p {port} --cafile deploy/certificates/authority.pem -q 1 {identity} {rest}");
         let mut command = Command::new(program);
         command.args(words.split_whitespace()).current_dir(site.desk.path("")).stderr(Stdio::null());
         command
@@ -65,13 +68,14 @@ fn the_router_refuses_a_peer_with_no_certificate_and_confines_a_home_to_its_own_
     let (site, port) = with_stranger();
     let _cloud = site.start("node", "cloud", "");
     let open = |holder: &str| {
-        let file = |name: &str| (!holder.is_empty()).then(|| site.desk.path(format!("certificates/{holder}/{name}")));
+        let file =
+            |name: &str| (!holder.is_empty()).then(|| site.desk.path(format!("deploy/certificates/{holder}/{name}")));
         let config = json!({
             "mode": "client",
             "connect": { "endpoints": [format!("tls/127.0.0.1:{port}")] },
             "scouting": { "multicast": { "enabled": false } },
             "transport": { "link": { "tls": {
-                "root_ca_certificate": site.desk.path("certificates/authority.pem"),
+                "root_ca_certificate": site.desk.path("deploy/certificates/authority.pem"),
                 "enable_mtls": !holder.is_empty(),
                 "connect_certificate": file("certificate.pem"),
                 "connect_private_key": file("key.pem"),
@@ -122,10 +126,12 @@ fn an_unknown_host_and_a_wrong_or_expired_certificate_are_named() {
     let (site, _) = Site::on_loopback();
     let fail = |options: &str| site.desk.fail(&format!("node pipeline.toml {options}"), 2);
     assert!(fail("--host aldr").contains("has no host `aldr`; did you mean `alder`?"));
-    assert!(fail("--host alder --certificates certificates/birch").contains("belongs to `birch`, not to `alder`"));
-    assert!(fail("--host alder --certificates none").contains("none/certificate.pem"));
-    let renew = "x509 -new -subj /CN=alder -key certificates/alder/key.pem \
-                 -days -1 -out certificates/alder/certificate.pem";
+    assert!(
+        fail("--host alder --certificates deploy/certificates/birch").contains("belongs to `birch`, not to `alder`")
+    );
+    assert!(fail("--host alder --certificates none").contains("there are no certificates in none;"));
+    let renew = "x509 -new -subj /CN=alder -key deploy/certificates/alder/key.pem \
+                 -days -1 -out deploy/certificates/alder/certificate.pem";
     assert!(
         Command::new("openssl")
             .args(renew.split_whitespace())
@@ -134,7 +140,7 @@ fn an_unknown_host_and_a_wrong_or_expired_certificate_are_named() {
             .unwrap()
             .success()
     );
-    assert!(fail("--host alder").contains("certificates/alder/certificate.pem of `alder` expired on"));
+    assert!(fail("--host alder").contains("deploy/certificates/alder/certificate.pem of `alder` expired on"));
 }
 
 #[test]
@@ -142,7 +148,7 @@ fn a_wrong_address_and_a_foreign_certificate_are_named() {
     for transport in ["zenoh", "mqtt"] {
         let ((site, port), options) = (with_stranger(), format!("--transport {transport}"));
         let _cloud = site.start("node", "cloud", &options);
-        let _birch = site.start("node", "birch", &format!("{options} --certificates certificates/stranger"));
+        let _birch = site.start("node", "birch", &format!("{options} --certificates deploy/certificates/stranger"));
         site.wait_for("birch", "alert");
         assert!(site.log("birch").contains(&format!("Cannot reach `cloud` at 127.0.0.1:{port}")));
         let wrong = format!("127.0.0.1:{}", free_port());
@@ -150,5 +156,27 @@ fn a_wrong_address_and_a_foreign_certificate_are_named() {
         let _alder = site.start("node", "alder", &options);
         site.wait_for("alder", &format!("Cannot reach `cloud` at {wrong}"));
         assert!(site.log("alder").contains("refused"));
+    }
+}
+
+#[test]
+fn a_home_that_was_removed_is_not_taken_back_with_its_old_folder() {
+    let stages = include_str!("../live.toml").replace("PORT", &free_port().to_string());
+    let stages = stages.replace("houses = { a = [\"a/+\"] }", "per_home = true");
+    let without = format!("[hosts]\ncloud.address = '127.0.0.1:{}'\nbirch.houses = ['b']\n", free_port());
+    let whole = format!("{without}alder.houses = ['a']\n{stages}");
+    let site = Site::new(&whole, None);
+    let _alder = site.start("node", "alder", "--transport mqtt");
+    site.wait_for("alder", "Running");
+    for (pipeline, host, said) in [
+        (&whole, "alder", "Joined the run"),
+        (&format!("{without}{stages}"), "cloud", "the pipeline has no host `alder`"),
+        (&whole, "alder", "`alder` was removed from this run"),
+    ] {
+        site.desk.write("pipeline.toml", pipeline);
+        let mut cloud = site.start("node", "cloud", "--transport mqtt");
+        site.wait_for(host, said);
+        crate::support::signal(cloud.0.id(), "TERM");
+        assert_eq!(cloud.end(), Some(0));
     }
 }

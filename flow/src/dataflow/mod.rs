@@ -55,6 +55,13 @@ pub struct Standing {
     pub digest: Option<String>,
 }
 
+impl Standing {
+    /// The records that it has taken, or for a source, sent.
+    pub fn records(&self) -> u64 {
+        if self.taken.is_empty() { &self.sent } else { &self.taken }.iter().sum()
+    }
+}
+
 /// Where one outlet's records go.
 #[derive(Default)]
 struct Route {

@@ -22,7 +22,7 @@ pub struct Host {
     pub address: Option<String>,
     /// Makes it a home, which may send and read only as these houses. In them, `*` stands for anything.
     pub houses: Vec<String>,
-    /// Whether a home keeps its predictions and labels to itself, instead of sending them to the hub's report.
+    /// Whether a home keeps its readings and predictions to itself. Its stages must then all run there.
     pub private: bool,
 }
 
@@ -57,6 +57,17 @@ pub(super) fn hub(hosts: &[Host]) -> Option<&Host> {
     hosts.iter().find(|host| !host.is_home())
 }
 
+/// A house, or a pattern, that one home lists and another has too.
+fn disputed(hosts: &[Host]) -> Option<(&str, [&str; 2])> {
+    let listed = || hosts.iter().flat_map(|host| host.houses.iter().map(|house| (house.as_str(), host.name.as_str())));
+    listed().find_map(|(pattern, second)| {
+        let pattern = WildMatch::new(pattern);
+        listed()
+            .find(|(house, first)| *first != second && pattern.matches(house))
+            .map(|(house, first)| (house, [first, second]))
+    })
+}
+
 /// The hosts in the order of the file.
 pub(super) fn read(mut named: BTreeMap<String, Host>, document: &Item, problems: &mut Problems) -> Vec<Host> {
     let keys = document.get_ref().get("hosts").and_then(|hosts| hosts.get_ref().as_table());
@@ -88,6 +99,9 @@ pub(super) fn read(mut named: BTreeMap<String, Host>, document: &Item, problems:
     let whole = Spot::Key(&["hosts"]).locate(document);
     if hosts.len() > MAX_HOSTS {
         problems.add(whole, format!("a pipeline has up to {MAX_HOSTS} hosts"), "");
+    } else if let Some((house, [first, second])) = disputed(&hosts) {
+        let span = Spot::Value(&["hosts", second, "houses"]).locate(document);
+        problems.add(span, format!("the house `{house}` belongs to both `{first}` and `{second}`"), "");
     } else if !hosts.is_empty() && hub(&hosts).is_none() {
         problems.add(whole, "homes need a host to report to", "add one that has an `address` and no `houses`");
     }

@@ -1,4 +1,5 @@
-//! Keeps the records that lead to a [private](super::Member::private) member inside its home.
+//! Keeps the readings of a private home inside it. Only a [private](super::Member::private) member's records and the
+//! home's predictions may leave.
 
 use std::collections::BTreeSet;
 
@@ -10,26 +11,41 @@ impl Compiler<'_> {
         host.private || self.private.iter().any(|node| self.nodes[*node].home.as_ref() == Some(&host.name))
     }
 
-    /// A node that would have the readings of this one's home on another host.
-    fn leak(&self, private: usize) -> Option<&Node> {
+    /// A node that would have the readings of a private home on another host. `exits` may send to any.
+    fn leak(&self, home: &Host, exits: &BTreeSet<usize>) -> Option<&Node> {
+        let is_own = |node: &usize| self.nodes[*node].home.as_ref() == Some(&home.name);
         let writers = |node: usize| self.nodes[node].inputs.iter().filter(|own| !own.feedback).map(|own| own.from.node);
-        let (mut before, mut open) = (BTreeSet::new(), vec![private]);
+        let mut open: Vec<_> = exits.iter().copied().filter(is_own).collect();
+        let mut holders: BTreeSet<_> =
+            (0..self.nodes.len()).filter(is_own).filter(|own| writers(*own).count() == 0).collect();
         while let Some(node) = open.pop() {
-            open.extend(writers(node).filter(|writer| before.insert(*writer)));
+            open.extend(writers(node).filter(|writer| !exits.contains(writer) && holders.insert(*writer)));
         }
-        let is_reader = |node: &&Node| node.inputs.iter().any(|input| before.contains(&input.from.node));
-        let mut holders = before.iter().map(|node| &self.nodes[*node]).chain(self.nodes.iter().filter(is_reader));
-        holders.find(|node| node.host != self.nodes[private].home)
+        // Whatever reads them has them too. Each node comes after those that it reads.
+        for node in 0..self.nodes.len() {
+            let reads = writers(node).any(|writer| holders.contains(&writer) && !exits.contains(&writer));
+            holders.extend(reads.then_some(node));
+        }
+        holders.into_iter().map(|node| &self.nodes[node]).find(|node| node.host.as_ref() != Some(&home.name))
     }
 
     /// Reports the first leak, since the other homes would only repeat it.
     pub(super) fn check_privacy(&mut self) {
-        let leak = self.private.iter().find_map(|own| Some((&self.nodes[*own], self.leak(*own)?)));
-        let Some((Node { stage: keeper, home, .. }, Node { stage, host, .. })) = leak else { return };
-        let [home, host] = [home, host].map(|name| name.as_deref().unwrap_or_default());
-        let message = format!(
-            "`{stage}` would have the readings of `{home}` on `{host}`, though with `{keeper}` they must stay at home"
-        );
+        let has_result = |node: &&Node| node.outlets.iter().any(|outlet| outlet.kept);
+        let predicting: BTreeSet<_> = self.nodes.iter().filter(has_result).map(|node| &node.kind).collect();
+        let predicts = |node: &usize| predicting.contains(&self.nodes[*node].kind) && !self.nodes[*node].helper;
+        let exits = (0..self.nodes.len()).filter(predicts).chain(self.private.iter().copied()).collect();
+        let mut homes = self.hosts.iter().filter(|host| self.is_private(host));
+        let Some((home, Node { stage, host, .. })) = homes.find_map(|home| Some((home, self.leak(home, &exits)?)))
+        else {
+            return;
+        };
+        let reason = match self.private.first().filter(|_| !home.private) {
+            Some(keeper) => format!("with `{}` they must stay at home", self.nodes[*keeper].stage),
+            None => "that home is `private`".into(),
+        };
+        let (home, host) = (&home.name, host.as_deref().unwrap_or_default());
+        let message = format!("`{stage}` would have the readings of `{home}` on `{host}`, though {reason}");
         if let Some(declared) = self.stages.iter().find(|own| own.name == stage) {
             let key = if declared.wiring.host.is_some() { "host" } else { "per_home" };
             self.problems.add(

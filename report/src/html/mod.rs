@@ -133,6 +133,7 @@ pub fn report(plan: &Plan, summary: &Summary, details: &Details) -> String {
         section("Houses", &houses(summary, details)),
         section("Models", &(summary.model_table(table) + figures(overall.into_iter().flatten()).as_str())),
     ];
+    let digest = if summary.digest.is_empty() { String::new() } else { format!(", digest {}", summary.digest) };
     let body = [
         if summary.predicts { learning.concat() } else { section("Stages", &summary.stages.table(table)) },
         if summary.hosts.is_empty() {
@@ -143,7 +144,7 @@ pub fn report(plan: &Plan, summary: &Summary, details: &Details) -> String {
         section("Links", &links(plan, summary, &details.measures)),
         section("Data", &data(summary, details)),
         summary.credits.iter().map(|credit| note(&format!("Data: {credit}"))).collect(),
-        note(&format!("mlflow-iot {}, digest {}", env!("CARGO_PKG_VERSION"), summary.digest)),
+        note(&format!("mlflow-iot {}{digest}", env!("CARGO_PKG_VERSION"))),
     ];
     let state = if summary.complete { "Run" } else { "Unfinished run" };
     let transport = if summary.transport.is_empty() { String::new() } else { format!(" over {}", summary.transport) };

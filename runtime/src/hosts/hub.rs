@@ -6,7 +6,7 @@ use std::time::Instant;
 use flow::Time;
 
 use super::Meeting;
-use super::liaison::{Channel, Peers, Reply, SILENCE, Situation, Word};
+use super::liaison::{Channel, FAREWELL, Peers, Reply, SILENCE, Situation, Word};
 use super::outline::Outline;
 use super::share::Places;
 use crate::{Error, RunFolder};
@@ -60,6 +60,9 @@ impl<'a> Hub<'a> {
             _ if self.peers.runs.get(host).is_some_and(|run| *run != word.runs.0) => {
                 format!("`{host}` took part in this run with another folder; give it that --out, or {afresh}")
             }
+            _ if word.runs.1.is_some() && !self.peers.runs.contains_key(host) => {
+                format!("`{host}` was removed from this run, which has forgotten its records; give it a new --out")
+            }
             _ => return None,
         }))
     }
@@ -93,8 +96,8 @@ impl<'a> Hub<'a> {
         let is_leaving = word.is_last && self.peers.is_complete && !own.has_left;
         (own.heard, own.is_done, own.has_left) =
             (Some(measures.seconds), own.is_done || word.is_done, own.has_left || is_leaving);
-        let is_dismissed = own.has_left;
-        if is_leaving {
+        let (is_dismissed, was_told) = (own.has_left, std::mem::replace(&mut own.was_told, self.peers.is_complete));
+        if is_leaving || was_told != self.peers.is_complete {
             self.run.save(measures).and_then(|()| self.run.files.sync())?;
         }
         let (run, reached, is_complete) = (self.name.clone(), situation.reached, self.peers.is_complete);
@@ -109,7 +112,10 @@ impl<'a> Hub<'a> {
         }
         for (host, guest) in &mut self.guests {
             let own = situation.measures.hosts.entry(host.to_string()).or_default();
-            if guest.heard.unwrap_or(self.began).elapsed() > SILENCE && !own.has_left && !guest.is_away {
+            let silence = guest.heard.unwrap_or(self.began).elapsed();
+            // By now it has stopped offering its final measures, and gone.
+            own.has_left |= own.was_told && silence > 2 * FAREWELL;
+            if silence > SILENCE && !own.has_left && !guest.is_away {
                 guest.is_away = true;
                 let state = if guest.heard.is_some() { "has fallen silent" } else { "has not joined yet" };
                 situation.watcher.event(&format!("`{host}` {state}"));

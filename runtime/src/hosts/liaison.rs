@@ -23,6 +23,8 @@ use crate::{Error, Measures, RunFolder};
 
 /// A host that has not been heard for this long is said to be away.
 pub(super) const SILENCE: Duration = Duration::from_secs(8);
+/// For how long the final measures are offered. A hub that has them may be gone before its answer arrives.
+pub(super) const FAREWELL: Duration = Duration::from_secs(15);
 const PEERS: &str = "peers.json";
 
 /// From a host to the hub.
@@ -77,7 +79,7 @@ impl Peers {
 }
 
 pub(super) struct Channel {
-    /// Keeps this pipeline's topics apart from any other's at a broker.
+    /// Keeps this run's topics apart from those of other hubs and trials.
     label: String,
     is_hub: bool,
     /// What it dials, in the user's words.
@@ -96,8 +98,7 @@ fn topic(host: &str, label: &str, is_inward: bool) -> String {
 impl Channel {
     pub fn open(network: &Network, hub: &Host) -> Result<Self, Error> {
         let (remote, (hear, heard)) = (network.remote()?, mpsc::sync_channel(4096));
-        let authority = std::fs::read_to_string(remote.credentials.authority()).unwrap_or_default();
-        let label = format!("{:08x}", Seed(0).named(authority.trim()).named(&remote.trial).0 as u32);
+        let label = format!("{:08x}", Seed(0).named(&hub.name).named(&remote.trial).0 as u32);
         let way = remote.broker.as_ref().map_or_else(|| way(hub), |broker| format!("the broker at {}", broker.address));
         let (is_hub, trouble) = (remote.own == *hub, Arc::new(Mutex::new(None)));
         let noted = trouble.clone();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flow::dataflow::Standing;
-use flow::plan::{Host, Plan};
+use flow::plan::{Host, Link, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::{LinkMeasures, Measures, ProcessMeasures};
@@ -18,7 +18,9 @@ pub(super) struct Share {
 
 /// Where a host's nodes and links are in a plan.
 pub(super) struct Places {
-    host: Host,
+    pub host: Host,
+    /// Those that lead to or from other hosts, each with its index.
+    crossings: Vec<(usize, Link)>,
     nodes: Vec<usize>,
     /// Each with whether the host is its producer.
     links: Vec<(usize, bool)>,
@@ -30,22 +32,41 @@ impl Places {
         let links = plan.links().into_iter().enumerate().filter(|(_, link)| is_own(link.from.node) || is_own(link.to));
         Self {
             host: host.clone(),
+            crossings: links.clone().filter(|(_, link)| is_own(link.from.node) != is_own(link.to)).collect(),
             nodes: (0..plan.nodes.len()).filter(|node| is_own(*node)).collect(),
             links: links.map(|(at, link)| (at, is_own(link.from.node))).collect(),
         }
     }
 
     pub fn take(&self, measures: &Measures, with_links: bool) -> Share {
-        let standing = |node: &usize| {
-            let own = measures.standings[*node].clone();
-            // A count of the rows with presence would tell when someone is at home.
-            if self.host.private { Standing { figures: Default::default(), digest: None, ..own } } else { own }
+        let standing = |node: &usize| self.shown(&measures.standings[*node]);
+        let link = |(at, _): &(usize, bool)| match &measures.links[*at] {
+            own if !self.host.private || self.crossings.iter().any(|(crossing, _)| crossing == at) => own.clone(),
+            own => LinkMeasures { round_trips: own.round_trips.clone(), ..LinkMeasures::default() },
         };
         Share {
             standings: self.nodes.iter().map(standing).collect(),
             processes: measures.processes.clone(),
-            links: self.links.iter().filter(|_| with_links).map(|(link, _)| measures.links[*link].clone()).collect(),
+            links: self.links.iter().filter(|_| with_links).map(link).collect(),
         }
+    }
+
+    /// Counts would tell when someone is at home, so a private home gives only those that the hub could make itself.
+    fn shown(&self, own: &Standing) -> Standing {
+        if !self.host.private {
+            return own.clone();
+        }
+        let (taken, sent) = (vec![0; own.taken.len()], vec![0; own.sent.len()]);
+        let mut shown =
+            Standing { node: own.node, taken, sent, read: own.read, ended: own.ended, ..Standing::default() };
+        for (_, Link { from, to, input }) in &self.crossings {
+            if from.node == own.node {
+                shown.sent[from.outlet] = own.sent[from.outlet];
+            } else if *to == own.node {
+                shown.taken[*input] = own.taken[*input];
+            }
+        }
+        shown
     }
 
     /// Puts the host's latest share in the place of its last. What is not the host's own is left as it is.

@@ -9,7 +9,7 @@ use flow::lock;
 use flow::plan::Host;
 
 use super::Meeting;
-use super::liaison::{Channel, Peers, Reply, SILENCE, Situation, Word};
+use super::liaison::{Channel, FAREWELL, Peers, Reply, SILENCE, Situation, Word};
 use super::outline::Outline;
 use super::share::Places;
 use crate::transport::Network;
@@ -20,8 +20,6 @@ const INTERVAL: Duration = Duration::from_millis(250);
 const LIVE_INTERVAL: Duration = Duration::from_secs(3);
 /// Hosts that are started together get this long before anything is said of one that is missing.
 const GRACE: Duration = Duration::from_secs(2);
-/// For how long the final measures are offered. A hub that has them may be gone before its answer arrives.
-const FAREWELL: Duration = Duration::from_secs(15);
 /// The figures of links are most of a word, and are sent less often as a live run gets older.
 const LONGEST_LINK_INTERVAL: Duration = Duration::from_secs(900);
 const MOST_SIGHTINGS: usize = 500;
@@ -177,7 +175,8 @@ impl<'a> Spoke<'a> {
         let interval = if self.run.plan.is_live() && self.is_admitted { LIVE_INTERVAL } else { INTERVAL };
         if !self.peers.is_complete && self.spoke.is_none_or(|spoke| spoke.elapsed() >= interval) {
             let mut sightings = std::mem::take(situation.sightings);
-            sightings.truncate(MOST_SIGHTINGS);
+            // They would tell when a private home's sensors report.
+            sightings.truncate(if self.places.host.private { 0 } else { MOST_SIGHTINGS });
             let (next_time, is_done) = (situation.next_time, situation.is_done);
             let is_due = self.detailed.elapsed() >= (self.began.elapsed() / 10).min(LONGEST_LINK_INTERVAL);
             let word = self.word(situation.measures, is_due || !self.run.plan.is_live());
