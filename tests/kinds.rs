@@ -149,3 +149,15 @@ fn every_kind_is_in_a_suite() {
         registry.kinds().map(|kind| kind.name).filter(|name| !tested.contains(name) && !is_outside(name)).collect();
     assert_eq!(left, [""; 0]);
 }
+
+#[test]
+fn no_kind_has_a_key_that_every_stage_has() {
+    let keys = |schema: schemars::Schema| -> BTreeSet<String> {
+        schema.get("properties").and_then(Json::as_object).into_iter().flatten().map(|(key, _)| key.clone()).collect()
+    };
+    let common = keys(schemars::schema_for!(flow::plan::Wiring));
+    assert!(common.contains("host"));
+    for kind in mlflow_iot::registry().kinds() {
+        assert!(keys((kind.settings)(&mut Default::default())).is_disjoint(&common), "{}", kind.name);
+    }
+}

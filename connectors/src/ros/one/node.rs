@@ -23,6 +23,7 @@ pub struct Network {
     /// The URL of the ROS master, as in `ROS_MASTER_URI`.
     master: String,
     /// The IP address at which other nodes reach this one. By default, the one from which it reaches the master.
+    #[serde(rename = "interface")]
     host: Option<IpAddr>,
 }
 
@@ -34,7 +35,11 @@ impl Default for Network {
 
 impl Network {
     pub fn check(&self) -> Result<(Url, Option<IpAddr>), Fault> {
-        Fault::unless(!self.host.is_some_and(|host| host.is_unspecified()), "host", "the address of one interface")?;
+        Fault::unless(
+            !self.host.is_some_and(|host| host.is_unspecified()),
+            "interface",
+            "the address of one interface",
+        )?;
         let url = Url::parse(&self.master).ok().filter(|url| url.scheme() == "http" && !url.authority().contains('@'));
         let url = url.ok_or_else(|| Fault::at(&["master"], "`master` must be a URL such as http://robot:11311"))?;
         Ok((url, self.host))
@@ -68,7 +73,7 @@ impl Node {
 
     /// Opens a port, on which each connection is served by a thread of its own.
     pub fn listen(&self, serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> Result<u16, Error> {
-        let refused = |cause| Error::failed(format!("cannot listen on {}: {cause}; check `host`", self.host));
+        let refused = |cause| Error::failed(format!("cannot listen on {}: {cause}; check `interface`", self.host));
         let (listener, serve) = (TcpListener::bind((self.host, 0)).map_err(refused)?, Arc::new(serve));
         let port = listener.local_addr().map_err(refused)?.port();
         thread::spawn(move || {

@@ -31,6 +31,7 @@ pub struct Domain {
     #[serde(rename = "domain")]
     id: u16,
     /// This machine's IP address in the robots' network. By default, only nodes on loopback are looked for.
+    #[serde(rename = "interface")]
     host: Ipv4Addr,
 }
 
@@ -43,14 +44,15 @@ impl Default for Domain {
 impl Domain {
     pub fn check(self) -> Result<Self, Fault> {
         Fault::unless(self.id <= LAST_DOMAIN, "domain", &format!("from 0 to {LAST_DOMAIN}"))?;
-        Fault::unless(!self.host.is_unspecified(), "host", "the address of one interface")?;
+        Fault::unless(!self.host.is_unspecified(), "interface", "the address of one interface")?;
         Ok(self)
     }
 
     pub fn join(&self) -> Result<DomainParticipant, Error> {
         // The library would go on, and never find anyone.
-        UdpSocket::bind((self.host, 0))
-            .map_err(|cause| Error::failed(format!("cannot use the address {}: {cause}; check `host`", self.host)))?;
+        UdpSocket::bind((self.host, 0)).map_err(|cause| {
+            Error::failed(format!("cannot use the address {}: {cause}; check `interface`", self.host))
+        })?;
         static JOINING: Mutex<()> = Mutex::new(());
         let (_turn, mut earlier, mut confined) = (lock(&JOINING), BTreeSet::new(), Ok(()));
         each_socket(|socket, _| earlier.extend(socket.cookie()));
