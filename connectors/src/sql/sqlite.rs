@@ -1,6 +1,7 @@
 //! The dialect of SQLite.
 
 use std::path::Path;
+use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use rusqlite::types::{Assign, ValueRef};
@@ -11,6 +12,8 @@ use super::database::{Column, Connection, Insert, Outcome, PREPARED, Row, TableN
 
 /// How long another program may hold the file before the user is told.
 const LOCKED: Duration = Duration::from_secs(2);
+/// How long commits gather in the log before they are copied into the file.
+const GATHERING: Duration = Duration::from_millis(100);
 
 impl From<rusqlite::Error> for Trouble {
     fn from(error: rusqlite::Error) -> Self {
@@ -49,7 +52,22 @@ fn cell(value: ValueRef) -> Cell<'static> {
     }
 }
 
-pub struct Sqlite(rusqlite::Connection);
+/// A writer also has the way to its [`copier`].
+pub struct Sqlite(rusqlite::Connection, Option<SyncSender<()>>);
+
+/// Copies the log into the file soon after each call, in a thread of its own. The commit that fills the log would
+/// otherwise copy all of it, and hold up the rows behind it for tens of milliseconds.
+fn copier(connection: rusqlite::Connection) -> SyncSender<()> {
+    let (call, calls) = mpsc::sync_channel(1);
+    std::thread::spawn(move || {
+        for () in calls {
+            std::thread::sleep(GATHERING);
+            // If this fails, the writer does it in its time.
+            let _ = connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
+        }
+    });
+    call
+}
 
 impl Sqlite {
     pub fn open(path: &Path, is_writer: bool) -> Outcome<Self> {
@@ -68,7 +86,8 @@ impl Sqlite {
         if is_new {
             connection.pragma_update(None, "journal_mode", "wal")?;
         }
-        Ok(Self(connection))
+        let second = is_writer.then(|| rusqlite::Connection::open_with_flags(path, flags)).transpose()?;
+        Ok(Self(connection, second.map(copier)))
     }
 }
 
@@ -154,6 +173,7 @@ impl Connection for Sqlite {
     }
 
     fn begin(&mut self, _: bool) -> Outcome<()> {
+        self.1.iter().for_each(|copier| _ = copier.try_send(()));
         self.run("BEGIN IMMEDIATE")
     }
 }
