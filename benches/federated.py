@@ -34,7 +34,8 @@ EARLY = pd.Timedelta(days=3)
 
 
 def pipeline(seed: int, houses: list[str], data: str, way: str) -> str:
-    homes = "".join(f'[hosts.{house}]\nhouses = ["{house}"]\nprivate = true\n' for house in houses)
+    private = json.dumps(CENTRAL not in way)
+    homes = "".join(f'[hosts.{house}]\nhouses = ["{house}"]\nprivate = {private}\n' for house in houses)
     return f'seed = {seed}\n[hosts.cloud]\naddress = "cloud:7447"\n{homes}[stages.all]\n{data}\n{way}\n'
 
 
