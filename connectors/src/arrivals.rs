@@ -1,10 +1,9 @@
 //! The queue between the threads that read from an outside system and the listener that the runtime polls.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
-use flow::{Error, Key, Listener, Record, Start, Time, Value, lock};
+use flow::{Error, Listener, Record, Start, Time, lock};
 
 /// While this much waits, the threads wait too.
 const MOST_BYTES: usize = 4 << 20;
@@ -12,11 +11,12 @@ const MOST_RECORDS: usize = 4096;
 
 #[derive(Default)]
 struct Queue {
-    records: VecDeque<Record>,
+    records: Vec<Record>,
     bytes: usize,
     is_connected: bool,
     is_closed: bool,
-    failure: Option<String>,
+    /// How the reader ended.
+    outcome: Option<Result<(), Error>>,
 }
 
 /// The threads' end.
@@ -27,23 +27,46 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    pub fn push(&self, key: Key, values: Vec<Value>) {
-        let (record, (queue, room)) = (Record::new(key, Time::START, values), &*self.shared);
-        let is_full =
-            |own: &mut Queue| !own.is_closed && (own.bytes >= MOST_BYTES || own.records.len() >= MOST_RECORDS);
-        let mut queue = room.wait_while(lock(queue), is_full).unwrap_or_else(PoisonError::into_inner);
-        queue.bytes += record.weight();
-        queue.records.push_back(record);
-        if queue.records.len() == 1 {
-            drop(queue);
-            (self.wake)();
-        }
+    /// Adds records, which one poll takes together. It fails once the stage has stopped.
+    pub fn send(&self, records: impl IntoIterator<Item = Record>) -> Result<(), Error> {
+        self.send_when(|queue| queue.bytes < MOST_BYTES && queue.records.len() < MOST_RECORDS, records)
     }
 
-    pub fn set_connected(&self, is_connected: bool) {
-        if std::mem::replace(&mut lock(&self.shared.0).is_connected, is_connected) != is_connected {
+    /// Waits until all earlier records have been taken, so that these start a batch.
+    pub fn send_alone(&self, records: Vec<Record>) -> Result<(), Error> {
+        self.send_when(|queue| queue.records.is_empty(), records)
+    }
+
+    fn send_when(
+        &self,
+        has_room: impl Fn(&Queue) -> bool,
+        records: impl IntoIterator<Item = Record>,
+    ) -> Result<(), Error> {
+        let (queue, room) = &*self.shared;
+        let queue = room.wait_while(lock(queue), |own| !own.is_closed && !has_room(own));
+        let mut queue = queue.unwrap_or_else(PoisonError::into_inner);
+        if queue.is_closed {
+            return Err(Error::failed("the stage has stopped"));
+        }
+        let was_empty = queue.records.is_empty();
+        for record in records {
+            queue.bytes += record.weight() + record.key.as_str().len();
+            queue.records.push(record);
+        }
+        drop(queue);
+        if was_empty {
             (self.wake)();
         }
+        Ok(())
+    }
+
+    /// Returns whether that is news.
+    pub fn set_connected(&self, is_connected: bool) -> bool {
+        let is_news = std::mem::replace(&mut lock(&self.shared.0).is_connected, is_connected) != is_connected;
+        if is_news {
+            (self.wake)();
+        }
+        is_news
     }
 
     /// Whether the stage has stopped, and takes nothing more.
@@ -51,26 +74,36 @@ impl Arrivals {
         lock(&self.shared.0).is_closed
     }
 
-    /// Runs a reader in a thread of its own. If it fails, the stage stops.
+    /// Runs a reader in a thread of its own. The input ends when it does, and if it fails, the stage stops.
     pub fn spawn(self, read: impl FnOnce(&Self) -> Result<(), Error> + Send + 'static) -> JoinHandle<()> {
         std::thread::spawn(move || {
-            if let Err(failure) = read(&self) {
-                lock(&self.shared.0).failure = Some(failure.to_string());
-                (self.wake)();
-            }
+            let outcome = read(&self);
+            lock(&self.shared.0).outcome = Some(outcome);
+            (self.wake)();
         })
     }
 }
 
 /// An outside system that is read by threads.
 pub trait Feed: Send {
-    fn start(&mut self, start: Start, arrivals: Arrivals) -> Result<(), Error>;
+    /// `last` is the last record in the journal.
+    fn start(&mut self, start: Start, last: Option<&Record>, arrivals: Arrivals) -> Result<(), Error>;
 
     /// Learns of records that are on their way to the journal.
     fn taken(&mut self, _records: &[Record]) {}
 
     /// Learns that all that was taken is safe on disk.
     fn acknowledge(&mut self) {}
+
+    /// For a system that has to be asked. The threads of any other [say so](Arrivals::set_connected).
+    fn is_connected(&self) -> Option<bool> {
+        None
+    }
+
+    /// Whether its input can end.
+    fn is_finite(&self) -> bool {
+        false
+    }
 }
 
 /// The listener for a feed.
@@ -93,17 +126,20 @@ impl<F> Drop for Queued<F> {
 }
 
 impl<F: Feed> Listener for Queued<F> {
-    fn start(&mut self, start: Start, _: Option<&Record>) -> Result<(), Error> {
+    fn start(&mut self, start: Start, last: Option<&Record>) -> Result<(), Error> {
         let arrivals = Arrivals { shared: self.shared.clone(), wake: start.wake.clone() };
-        self.feed.start(start, arrivals)
+        self.feed.start(start, last, arrivals)
     }
 
     fn poll(&mut self, now: Time) -> Result<Vec<Record>, Error> {
         let mut queue = lock(&self.shared.0);
         if queue.records.is_empty() {
-            return queue.failure.as_ref().map_or(Ok(Vec::new()), |failure| Err(Error::failed(failure)));
+            return match &queue.outcome {
+                Some(Err(failure)) => Err(Error::failed(failure)),
+                _ => Ok(Vec::new()),
+            };
         }
-        let mut records = Vec::from(std::mem::take(&mut queue.records));
+        let mut records = std::mem::take(&mut queue.records);
         queue.bytes = 0;
         drop(queue);
         self.shared.1.notify_all();
@@ -117,6 +153,15 @@ impl<F: Feed> Listener for Queued<F> {
     }
 
     fn is_connected(&self) -> bool {
-        lock(&self.shared.0).is_connected
+        self.feed.is_connected().unwrap_or_else(|| lock(&self.shared.0).is_connected)
+    }
+
+    fn is_finite(&self) -> bool {
+        self.feed.is_finite()
+    }
+
+    fn has_ended(&self) -> bool {
+        let queue = lock(&self.shared.0);
+        queue.records.is_empty() && matches!(queue.outcome, Some(Ok(())))
     }
 }

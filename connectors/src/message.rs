@@ -1,9 +1,10 @@
 //! A message of MQTT, Zenoh or standard input, as a listener gives it to the journal.
 
 use flow::plan::{Fault, Site};
-use flow::{Listener, Record, Schema, Time, Type, Value};
+use flow::{Record, Schema, Time, Type, Value};
 use stages::payload::Decoding;
 
+use crate::arrivals::Feed;
 use crate::unpacking::{self, QUOTED, Unpacking};
 
 pub const LARGEST_MESSAGE: usize = 1 << 20;
@@ -43,13 +44,9 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Sets up a source whose `listener` gives [`Message`]s.
-pub(crate) fn listen(
-    site: &mut Site,
-    decoding: &Decoding,
-    listener: impl Listener + 'static,
-) -> Result<Unpacking, Fault> {
-    unpacking::source(site, decoding, &HIDDEN, &[], listener)
+/// Sets up a source whose `feed` gives [`Message`]s.
+pub(crate) fn listen(site: &mut Site, decoding: &Decoding, feed: impl Feed + 'static) -> Result<Unpacking, Fault> {
+    unpacking::source(site, decoding, &HIDDEN, &[], feed)
 }
 
 pub(crate) fn is_retained(record: &Record) -> bool {

@@ -1,8 +1,10 @@
 //! The stage behind a listener that may find fault with a message itself, and may give further fields beside it.
 
 use flow::plan::{Fault, Site};
-use flow::{Error, Listener, Output, Record, Reject, Schema, Stage, Type, Value};
+use flow::{Error, Output, Record, Reject, Schema, Stage, Type, Value};
 use stages::payload::{Decoder, Decoding};
+
+use crate::arrivals::{Feed, Queued};
 
 /// The most bytes of a message.
 pub const LARGEST: usize = 16 << 20;
@@ -23,20 +25,20 @@ pub fn cells(payload: &[u8], flaw: Option<&str>) -> Vec<Value> {
     cells
 }
 
-/// Sets up a source. The listener's records have [`cells`], then the `hidden` ones, then those that are `added` to
+/// Sets up a source. The feed's records have [`cells`], then the `hidden` ones, then those that are `added` to
 /// the payload's fields.
 pub fn source(
     site: &mut Site,
     decoding: &Decoding,
     hidden: &[(&str, Type)],
     added: &[(&str, Type)],
-    listener: impl Listener + 'static,
+    feed: impl Feed + 'static,
 ) -> Result<Unpacking, Fault> {
     let decoder = decoding.decoder()?;
     let mut schema = decoder.schema.clone();
     added.iter().for_each(|(name, holds)| _ = schema.add(name, *holds));
     site.output(schema);
-    site.listen(Schema::new([&CELLS[..], hidden, added].concat()), listener);
+    site.listen(Schema::new([&CELLS[..], hidden, added].concat()), Queued::new(feed));
     Ok(Unpacking { decoder, hidden: hidden.len(), is_unwanted: |_| false })
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use flow::{Error, Key, Record, Start, Type, Value};
+use flow::{Error, Key, Record, Start, Time, Type, Value};
 use rdkafka::bindings::{rd_kafka_header_get_last, rd_kafka_message_headers};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
@@ -144,7 +144,8 @@ fn read(consumer: &BaseConsumer<Context>, details: &[Detail], arrivals: &Arrival
                 let place = [message.partition().into(), message.offset()].map(Value::Integer);
                 cells.extend([Value::Text(topic.clone())].into_iter().chain(place));
                 cells.extend(details.iter().map(|detail| detail.of(&message).unwrap_or_default()));
-                arrivals.push(Key::from(message.key().map_or_else(|| topic.clone(), text)), cells);
+                let key = Key::from(message.key().map_or_else(|| topic.clone(), text));
+                arrivals.send([Record::new(key, Time::START, cells)])?;
                 if is_reachable.swap(true, Relaxed) {
                     continue;
                 }
@@ -202,7 +203,7 @@ impl Drop for Member {
 }
 
 impl Feed for Member {
-    fn start(&mut self, start: Start, arrivals: Arrivals) -> Result<(), Error> {
+    fn start(&mut self, start: Start, _: Option<&Record>, arrivals: Arrivals) -> Result<(), Error> {
         // As a static member, it has its partitions back at once after a restart.
         for key in ["group.id", "group.instance.id"] {
             if self.config.get(key).is_none() {

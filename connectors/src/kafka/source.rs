@@ -10,7 +10,6 @@ use stages::payload::Decoding;
 use super::check_topic;
 use super::cluster::Cluster;
 use super::member::{Detail, Member, PLACE};
-use crate::arrivals::Queued;
 use crate::unpacking;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +89,6 @@ impl Blueprint for KafkaSource {
         let mut config = self.cluster.config(&own, site)?;
         config.extend(self.group.map(|group| ("group.id".into(), group)));
         let member = Member::new(config, self.topics, details, self.start == Beginning::Latest);
-        unpacking::source(site, &self.decoding, &PLACE, &added, Queued::new(member)).map(Operator::stage)
+        unpacking::source(site, &self.decoding, &PLACE, &added, member).map(Operator::stage)
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datasets::Name;
-use flow::{Error, Listener, Start, Time};
+use flow::{Error, Listener, Start, Time, lock};
 use serde_json::Value as Json;
 
 use super::topics::{Topic, content, properties};
 use super::usual;
+use crate::arrivals::Queued;
 use crate::message::Message;
 use crate::mqtt::{Broker, Subscription};
 
@@ -98,7 +99,8 @@ pub fn discover(broker: Broker, listening: Duration) -> Result<Discovered, Error
     let (address, trouble) = (broker.address.to_string(), Arc::new(std::sync::Mutex::new(String::new())));
     let (mut subscription, told) = (Subscription::new(broker, vec!["#".into()]), trouble.clone());
     subscription.is_kept = false;
-    let tell = Arc::new(move |news| told.lock().into_iter().for_each(|mut last| last.clone_from(&news)));
+    let mut subscription = Queued::new(subscription);
+    let tell = Arc::new(move |news| *lock(&told) = news);
     subscription.start(Start { name: format!("look{}", std::process::id()), wake: Arc::new(|| ()), tell }, None)?;
     let (began, mut connected, mut found) = (Instant::now(), None, Discovered::default());
     while connected.map_or(began.elapsed() < PATIENCE, |since: Instant| since.elapsed() < listening) {
@@ -108,7 +110,7 @@ pub fn discover(broker: Broker, listening: Duration) -> Result<Discovered, Error
         connected = connected.or(subscription.is_connected().then(Instant::now));
         std::thread::sleep(Duration::from_millis(if records.is_empty() { 10 } else { 0 }));
     }
-    let last = trouble.lock().map(|last| last.replace("; trying again", "")).unwrap_or_default();
+    let last = lock(&trouble).replace("; trying again", "");
     let silent = || if last.is_empty() { format!("the MQTT broker at {address} does not answer") } else { last };
     connected.map(|_| found).ok_or_else(|| Error::failed(silent()))
 }

@@ -25,6 +25,7 @@ pub use self::discovery::{Discovered, discover};
 use self::houses::Houses;
 use self::ticker::Ticker;
 use self::topics::Filter;
+use crate::arrivals::Queued;
 use crate::message::Message;
 use crate::mqtt::{self, Access};
 use crate::zenoh::{self, Endpoints};
@@ -207,10 +208,11 @@ fn open(opening: &Opening) -> Result<Operator, Error> {
         Live { access, .. } if !access.broker.is_empty() => {
             let broker = access.broker(folder).map_err(|fault| Error::failed(fault.message))?;
             let filters: std::collections::BTreeSet<_> = houses.filters().map(|filter| filter.mqtt.clone()).collect();
-            Box::new(mqtt::Subscription::new(broker, filters.into_iter().collect()))
+            Box::new(Queued::new(mqtt::Subscription::new(broker, filters.into_iter().collect())))
         }
         Live { endpoints, .. } => {
-            Box::new(zenoh::Subscription::new(endpoints.clone(), houses.filters().map(Filter::zenoh).collect()))
+            let keys = houses.filters().map(Filter::zenoh).collect();
+            Box::new(Queued::new(zenoh::Subscription::new(endpoints.clone(), keys)))
         }
     };
     Ok(Operator::listener(Ticker::new(houses, listener)))

@@ -14,7 +14,7 @@ fn houses(settings: &str) -> Houses {
 }
 
 fn ticker(settings: &str) -> Ticker {
-    Ticker::new(houses(settings), Box::new(zenoh::Subscription::new(Endpoints::default(), Vec::new())))
+    Ticker::new(houses(settings), Box::new(Queued::new(zenoh::Subscription::new(Endpoints::default(), Vec::new()))))
 }
 
 /// Plays (second of arrival, topic, payload) for ten minutes, with a restart before each. A topic after `!` is retained.

@@ -3,13 +3,13 @@
 use std::thread::JoinHandle;
 
 use flow::plan::{Fault, Site};
-use flow::{Error, Key, Operator, Start, Type};
+use flow::{Error, Key, Operator, Record, Start, Time, Type};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use stages::Ordered;
 use stages::payload::{Decoding, Format};
 
-use crate::arrivals::{Arrivals, Feed, Queued};
+use crate::arrivals::{Arrivals, Feed};
 use crate::unpacking;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -27,7 +27,7 @@ struct Thread<F> {
 }
 
 impl<F: FnOnce(Start, &Arrivals) -> Result<(), Error> + Send + 'static> Feed for Thread<F> {
-    fn start(&mut self, start: Start, arrivals: Arrivals) -> Result<(), Error> {
+    fn start(&mut self, start: Start, _: Option<&Record>, arrivals: Arrivals) -> Result<(), Error> {
         self.running = self.read.take().map(|read| arrivals.spawn(move |arrivals| read(start, arrivals)));
         Ok(())
     }
@@ -51,13 +51,12 @@ impl Incoming {
         read: impl FnOnce(Start, &Arrivals) -> Result<(), Error> + Send + 'static,
     ) -> Result<Operator, Fault> {
         let decoding = Decoding { format: Format::Json, fields: self.fields, key: self.key };
-        unpacking::source(site, &decoding, &[], &[], Queued::new(Thread { read: Some(read), running: None }))
-            .map(Operator::stage)
+        unpacking::source(site, &decoding, &[], &[], Thread { read: Some(read), running: None }).map(Operator::stage)
     }
 }
 
 /// Hands over a message as JSON, or else why its `bytes` could not be read.
 pub fn deliver(arrivals: &Arrivals, topic: &Key, json: Result<Vec<u8>, String>, bytes: &[u8]) {
     let cells = json.map_or_else(|why| unpacking::cells(bytes, Some(&why)), |json| unpacking::cells(&json, None));
-    arrivals.push(topic.clone(), cells);
+    _ = arrivals.send([Record::new(topic.clone(), Time::START, cells)]);
 }

@@ -2,15 +2,11 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use std::time::Duration;
 
 use flow::plan::{Blueprint, Fault, Site, Takes};
 use flow::{
-    Encoding, Error, Fields, Key, Listener, Operator, Output, Record, Reject, Schema, Source, Span, Stage, Start, Time,
-    Type, Value,
+    Encoding, Error, Fields, Key, Operator, Output, Record, Reject, Schema, Source, Span, Start, Time, Type, Value,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +16,7 @@ use super::address::Address;
 use super::cell::{Cell, Class};
 use super::database::{Condition, Connection, Database, Outcome, TableName, Trouble};
 use super::scan::{Cursor, Scan};
+use crate::arrivals::{Arrivals, Feed, Queued};
 
 const RETRY: Duration = Duration::from_millis(250);
 
@@ -85,10 +82,9 @@ impl Blueprint for SqlSource {
         if is_replay {
             return Ok(Operator::source(Replay { reader, ahead: VecDeque::new(), place: Place::default() }));
         }
-        let (is_connected, pages, has_ended) = Default::default();
-        let follower = Follower { is_finite: !follows, reader: Some(reader), pages, is_connected, has_ended };
-        site.listen(Schema::new([("row", Type::Bytes), ("cursor", Type::Bytes)]), follower);
-        Ok(Operator::stage(WithoutCursor))
+        let journalled = Schema::new([("row", Type::Bytes), ("cursor", Type::Bytes)]);
+        site.listen(journalled.clone(), Queued::new(Follower { is_finite: !follows, reader: Some(reader) }));
+        Ok(stages::each(journalled, |record| Ok(record.values.pop().map(|_| 0))))
     }
 }
 
@@ -164,86 +160,45 @@ impl Reader {
     }
 
     /// Hands over pages until there are no more, or nobody takes them.
-    fn follow(&mut self, start: &Start, is_connected: &AtomicBool, pages: &SyncSender<Page>) -> Result<(), Error> {
+    fn follow(&mut self, start: &Start, arrivals: &Arrivals) -> Result<(), Error> {
         let basis = self.basis();
         loop {
             let rows = self.persist(|news| {
-                is_connected.store(false, Ordering::Relaxed);
+                arrivals.set_connected(false);
                 (start.tell)(news.into());
             })?;
-            if !is_connected.swap(true, Ordering::Relaxed) {
+            if arrivals.set_connected(true) {
                 (start.tell)(format!("Reading the table `{}`", self.source.table));
             }
             let record = |Found { key, message, cursor }| {
                 Ok(Record::new(key, Time(0), vec![message, Value::pack(&(basis, cursor))?]))
             };
             match rows.into_iter().map(record).collect::<Result<Vec<_>, Error>>()? {
-                records if !records.is_empty() => pages.send(Ok(records)).map_err(Error::failed)?,
+                records if !records.is_empty() => arrivals.send(records)?,
                 _ if self.follows => std::thread::sleep(Duration::from_micros(self.source.every.0 as u64)),
                 _ => return Ok(()),
             }
-            (start.wake)();
         }
     }
 }
-
-type Page = Result<Vec<Record>, Error>;
 
 /// Each record in its journal holds the cursor, so a row and the position after it are logged at one stroke.
 struct Follower {
     is_finite: bool,
     reader: Option<Reader>,
-    pages: Option<Receiver<Page>>,
-    is_connected: Arc<AtomicBool>,
-    has_ended: bool,
 }
 
-impl Listener for Follower {
-    fn start(&mut self, start: Start, last: Option<&Record>) -> Result<(), Error> {
+impl Feed for Follower {
+    fn start(&mut self, start: Start, last: Option<&Record>, arrivals: Arrivals) -> Result<(), Error> {
         let Some(mut reader) = self.reader.take() else { return Ok(()) };
         let stored: Option<(u32, Cursor)> = last.and_then(|last| last.values.get(1)).map(Value::unpack).transpose()?;
         reader.cursor = stored.filter(|(basis, _)| *basis == reader.basis()).unwrap_or_default().1;
-        let ((sender, pages), is_connected) = (mpsc::sync_channel(1), self.is_connected.clone());
-        self.pages = Some(pages);
-        std::thread::spawn(move || {
-            let _ = reader.follow(&start, &is_connected, &sender).map_err(|error| sender.send(Err(error)));
-            drop(sender);
-            (start.wake)();
-        });
+        arrivals.spawn(move |arrivals| reader.follow(&start, arrivals));
         Ok(())
-    }
-
-    fn poll(&mut self, now: Time) -> Result<Vec<Record>, Error> {
-        match self.pages.as_ref().map(Receiver::try_recv) {
-            Some(Ok(page)) => return Ok(page?.into_iter().map(|record| Record { time: now, ..record }).collect()),
-            Some(Err(TryRecvError::Disconnected)) => self.has_ended = true,
-            _ => {}
-        }
-        Ok(Vec::new())
-    }
-
-    fn is_connected(&self) -> bool {
-        self.is_connected.load(Ordering::Relaxed)
     }
 
     fn is_finite(&self) -> bool {
         self.is_finite
-    }
-
-    fn has_ended(&self) -> bool {
-        self.has_ended
-    }
-}
-
-struct WithoutCursor;
-
-impl Stage for WithoutCursor {
-    type State = ();
-
-    fn record(&self, (): &mut (), _: usize, mut record: Record, out: &mut Output) -> Result<(), Error> {
-        record.values.truncate(1);
-        out.send(0, record);
-        Ok(())
     }
 }
 

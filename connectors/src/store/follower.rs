@@ -1,21 +1,19 @@
 //! Follows a store as it grows. The last record of each page holds the cursor, and a page is logged at one stroke.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
 use datasets::Reading;
 use flow::plan::Site;
 use flow::{
-    Effect, Error, Key, Listener, Operator, Output, Record, Reject, Schema, Seed, Source, Span, Stage, Start, Time,
-    Type, Value, batch,
+    Effect, Error, Key, Operator, Output, Record, Reject, Schema, Seed, Source, Span, Stage, Start, Time, Type, Value,
+    batch,
 };
 use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::objects::{Fetched, Objects};
+use crate::arrivals::{Arrivals, Feed, Queued};
 
 /// The cursor names every file, and must fit into one batch with its page.
 const MAX_FILES: usize = 100_000;
@@ -31,12 +29,10 @@ struct Cursor {
 
 /// A record's cells, or a reject.
 type Item = Result<Vec<Value>, Reject>;
-type Page = Result<Vec<Record>, Error>;
 
 pub(super) fn follow(site: &mut Site, objects: Objects, reading: Reading, every: Span) -> Operator {
     let reader = Reader { objects, reading, every, cursor: Cursor::default() };
-    let follower = Follower { reader: Some(reader), pages: None, is_connected: Arc::default() };
-    site.listen(Schema::new([("item", Type::Bytes), ("cursor", Type::Bytes)]), follower);
+    site.listen(Schema::new([("item", Type::Bytes), ("cursor", Type::Bytes)]), Queued::new(Follower(Some(reader))));
     Operator::stage(Unpacking)
 }
 
@@ -75,7 +71,7 @@ impl Reader {
         Seed(0).named(&self.objects.place.url).named(table.location.as_ref()).named(&version).0
     }
 
-    fn read(&mut self, mark: u64, name: &str, send: &impl Fn(Vec<Record>) -> Result<(), Error>) -> Result<(), Error> {
+    fn read(&mut self, mark: u64, name: &str, arrivals: &Arrivals) -> Result<(), Error> {
         let Some(table) = self.objects.fetch(name)? else { return Ok(()) };
         // Some writers store the same content twice, as two versions.
         let content = Seed(table.digest).named(&self.objects.place.url).named(name).0;
@@ -97,14 +93,13 @@ impl Reader {
             self.cursor.begun = (!is_last).then(|| (name.into(), content, count));
             self.cursor.done.extend([mark, content].into_iter().filter(|_| is_last));
             (record.values[1], bytes) = (Value::pack(&self.cursor)?, 0);
-            send(page.drain(..).chain([record]).collect())?;
+            arrivals.send_alone(page.drain(..).chain([record]).collect())?;
         }
         self.cursor.done.insert(mark);
         Ok(())
     }
 
-    fn follow(&mut self, start: &Start, pages: &SyncSender<Page>) -> Result<(), Error> {
-        let send = |page| pages.send(Ok(page)).map(|()| (start.wake)()).map_err(Error::failed);
+    fn follow(&mut self, arrivals: &Arrivals) -> Result<(), Error> {
         loop {
             let tables = self.objects.tables()?;
             if tables.len() > MAX_FILES {
@@ -118,45 +113,26 @@ impl Reader {
             }
             tables.retain(|(mark, _)| !self.cursor.done.contains(mark));
             tables.sort_by_key(|(_, name)| self.cursor.begun.as_ref().is_none_or(|begun| begun.0 != name.as_ref()));
-            tables.iter().try_for_each(|(mark, name)| self.read(*mark, name.as_ref(), &send))?;
+            tables.iter().try_for_each(|(mark, name)| self.read(*mark, name.as_ref(), arrivals))?;
             std::thread::sleep(Duration::from_micros(self.every.0 as u64));
         }
     }
 }
 
-struct Follower {
-    reader: Option<Reader>,
-    pages: Option<Receiver<Page>>,
-    is_connected: Arc<AtomicBool>,
-}
+struct Follower(Option<Reader>);
 
-impl Listener for Follower {
-    fn start(&mut self, start: Start, last: Option<&Record>) -> Result<(), Error> {
-        let Some(mut reader) = self.reader.take() else { return Ok(()) };
+impl Feed for Follower {
+    fn start(&mut self, start: Start, last: Option<&Record>, arrivals: Arrivals) -> Result<(), Error> {
+        let Some(mut reader) = self.0.take() else { return Ok(()) };
         let stored = last.and_then(|last| last.values.get(1)).map(Value::unpack);
         reader.cursor = stored.transpose()?.unwrap_or_default();
-        let (is_connected, tell, url) =
-            (self.is_connected.clone(), start.tell.clone(), reader.objects.place.url.clone());
+        let (watched, url) = (arrivals.clone(), reader.objects.place.url.clone());
         reader.objects.watch = Box::new(move |cause| {
-            is_connected.store(cause.is_none(), Ordering::Relaxed);
-            tell(cause.map_or_else(|| format!("Following {url}"), |cause| format!("{cause}; trying again")));
+            watched.set_connected(cause.is_none());
+            (start.tell)(cause.map_or_else(|| format!("Following {url}"), |cause| format!("{cause}; trying again")));
         });
-        let (sender, pages) = mpsc::sync_channel(1);
-        self.pages = Some(pages);
-        std::thread::spawn(move || {
-            let _ = reader.follow(&start, &sender).map_err(|error| sender.send(Err(error)));
-            (start.wake)();
-        });
+        arrivals.spawn(move |arrivals| reader.follow(arrivals));
         Ok(())
-    }
-
-    fn poll(&mut self, now: Time) -> Result<Vec<Record>, Error> {
-        let page = self.pages.as_ref().and_then(|pages| pages.try_recv().ok()).transpose()?;
-        Ok(page.into_iter().flatten().map(|record| Record { time: now, ..record }).collect())
-    }
-
-    fn is_connected(&self) -> bool {
-        self.is_connected.load(Ordering::Relaxed)
     }
 }
 
