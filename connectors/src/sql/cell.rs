@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
+use datasets::Shallow;
 use flow::{Record, Schema, Time, Type, Value, excerpt};
 use jiff::tz::TimeZone;
 use schemars::JsonSchema;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 /// Up to here, a number holds every whole value exactly.
@@ -101,7 +100,22 @@ impl<'a> From<&'a str> for Cell<'a> {
 
 impl From<Json> for Cell<'_> {
     fn from(json: Json) -> Self {
-        Field::deserialize(json).map_or(Self::Null, |Field(cell)| cell)
+        Shallow::deserialize(json).map_or(Self::Null, Self::from)
+    }
+}
+
+impl<'a> From<Shallow<'a>> for Cell<'a> {
+    #[inline]
+    fn from(json: Shallow<'a>) -> Self {
+        match json {
+            Shallow::Null => Self::Null,
+            Shallow::Flag(flag) => Self::Flag(flag),
+            Shallow::Integer(integer) => Self::Integer(integer),
+            Shallow::Huge(integer) => Self::Text(integer.to_string().into()),
+            Shallow::Number(number) => Self::Number(number),
+            Shallow::Text(text) => Self::Text(text),
+            Shallow::Nested(text) => Self::Json(text.into()),
+        }
     }
 }
 
@@ -248,97 +262,22 @@ pub fn fields_of<'a>(schema: &'a Schema, record: &'a Record, fields: &mut Vec<Na
     let cells = schema.known().iter().zip(&record.values);
     fields.extend(cells.map(|(own, value)| known(&own.name, Cell::of(value, own.holds), Class::of(own.holds))));
     let planned = fields.len();
+    // The fields that the plan knows prevail.
+    let add = |fields: &mut Vec<Named<'a>>, name: Cow<'a, str>, cell: Cell<'a>| {
+        if fields[..planned].iter().all(|known| known.name != name) {
+            fields.push(Named { name, cell, class: None });
+        }
+    };
     if let (Some(flow::Encoding::Json), Some(Value::Bytes(bytes))) = (schema.encoding(), record.values.last()) {
         let mut json = serde_json::Deserializer::from_slice(bytes);
-        if json.deserialize_map(Further(fields, planned)).and_then(|()| json.end()).is_ok() {
+        if Shallow::entries(&mut json, |name, value| add(fields, name, value.into())).and_then(|()| json.end()).is_ok()
+        {
             return Ok(());
         }
         fields.truncate(planned);
     }
-    let mut further = Further(fields, planned);
-    schema.rest(record)?.into_iter().for_each(|(name, json)| further.add(name.into(), json.into()));
+    schema.rest(record)?.into_iter().for_each(|(name, json)| add(fields, name.into(), json.into()));
     Ok(())
-}
-
-/// Takes the fields of a message, after this many that the plan knows and that prevail.
-struct Further<'a, 'b>(&'b mut Vec<Named<'a>>, usize);
-
-impl<'a> Further<'a, '_> {
-    fn add(&mut self, name: Cow<'a, str>, cell: Cell<'a>) {
-        if self.0[..self.1].iter().all(|known| known.name != name) {
-            self.0.push(Named { name, cell, class: None });
-        }
-    }
-}
-
-impl<'a> Visitor<'a> for Further<'a, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
-        while let Some((Field(Cell::Text(name)), Field(cell))) = map.next_entry()? {
-            self.add(name, cell);
-        }
-        Ok(())
-    }
-}
-
-/// Any JSON value.
-struct Field<'a>(Cell<'a>);
-
-impl<'a> Deserialize<'a> for Field<'a> {
-    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(AnyValue).map(Field)
-    }
-}
-
-struct AnyValue;
-
-impl<'a> Visitor<'a> for AnyValue {
-    type Value = Cell<'a>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Cell<'a>, E> {
-        Ok(Cell::Null)
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Cell<'a>, E> {
-        Ok(Cell::Flag(flag))
-    }
-
-    fn visit_i64<E>(self, integer: i64) -> Result<Cell<'a>, E> {
-        Ok(Cell::Integer(integer))
-    }
-
-    fn visit_u64<E>(self, integer: u64) -> Result<Cell<'a>, E> {
-        Ok(integer.try_into().map_or_else(|_| Cell::Text(integer.to_string().into()), Cell::Integer))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Cell<'a>, E> {
-        Ok(Cell::Number(number))
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Cell<'a>, E> {
-        Ok(text.into())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Cell<'a>, E> {
-        Ok(Cell::Text(text.to_owned().into()))
-    }
-
-    fn visit_seq<S: SeqAccess<'a>>(self, list: S) -> Result<Cell<'a>, S::Error> {
-        Ok(Cell::Json(Json::deserialize(SeqAccessDeserializer::new(list))?.to_string().into()))
-    }
-
-    fn visit_map<M: MapAccess<'a>>(self, map: M) -> Result<Cell<'a>, M::Error> {
-        Ok(Cell::Json(Json::deserialize(MapAccessDeserializer::new(map))?.to_string().into()))
-    }
 }
 
 #[cfg(test)]

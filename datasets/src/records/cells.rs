@@ -1,15 +1,13 @@
 //! The rows of any file as named, typed cells.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::path::Path;
 
 use flow::{Reject, Type, Value};
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value as Json;
 
+use crate::Shallow;
 use crate::cell::{self, Decimal};
 use crate::table::Part;
 
@@ -120,78 +118,25 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// Reads a JSON value without copying its text.
-struct Plain;
-
-impl<'a> DeserializeSeed<'a> for Plain {
-    type Value = Cell<'a>;
-
-    fn deserialize<D: Deserializer<'a>>(self, from: D) -> Result<Cell<'a>, D::Error> {
-        from.deserialize_any(self)
-    }
-}
-
-impl<'a> Visitor<'a> for Plain {
-    type Value = Cell<'a>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Cell<'a>, E> {
-        Ok(Cell::Null)
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Cell<'a>, E> {
-        Ok(Cell::Flag(flag))
-    }
-
-    fn visit_i64<E>(self, integer: i64) -> Result<Cell<'a>, E> {
-        Ok(Cell::Integer(integer))
-    }
-
-    fn visit_u64<E>(self, integer: u64) -> Result<Cell<'a>, E> {
-        Ok(integer.try_into().map_or_else(|_| Cell::Nested(integer.to_string().into()), Cell::Integer))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Cell<'a>, E> {
-        Ok(Cell::Number(number))
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'a str) -> Result<Cell<'a>, E> {
-        Ok(Cell::Text(text.into()))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Cell<'a>, E> {
-        Ok(Cell::Text(text.to_owned().into()))
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, items: A) -> Result<Cell<'a>, A::Error> {
-        Ok(Cell::Nested(Json::deserialize(SeqAccessDeserializer::new(items))?.to_string().into()))
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, entries: A) -> Result<Cell<'a>, A::Error> {
-        Ok(Cell::Nested(Json::deserialize(MapAccessDeserializer::new(entries))?.to_string().into()))
-    }
-}
-
-/// Reads an object's entries into a list.
-struct Entries<'l, 'a>(&'l mut Vec<(Cow<'a, str>, Cell<'a>)>);
-
-impl<'a> Visitor<'a> for Entries<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut entries: A) -> Result<(), A::Error> {
-        self.0.clear();
-        while let Some((Cell::Text(name), cell)) = entries.next_entry_seed(Plain, Plain)? {
-            self.0.push((name, cell));
+impl<'a> From<Shallow<'a>> for Cell<'a> {
+    #[inline]
+    fn from(json: Shallow<'a>) -> Self {
+        match json {
+            Shallow::Null => Self::Null,
+            Shallow::Flag(flag) => Self::Flag(flag),
+            Shallow::Integer(integer) => Self::Integer(integer),
+            Shallow::Huge(integer) => Self::Nested(integer.to_string().into()),
+            Shallow::Number(number) => Self::Number(number),
+            Shallow::Text(text) => Self::Text(text),
+            Shallow::Nested(text) => Self::Nested(text.into()),
         }
-        Ok(())
     }
+}
+
+/// Puts an object's entries in the place of the `cells`.
+fn fill<'a, D: Deserializer<'a>>(cells: &mut Vec<(Cow<'a, str>, Cell<'a>)>, object: D) -> Result<(), D::Error> {
+    cells.clear();
+    Shallow::entries(object, |name, value| cells.push((name, value.into())))
 }
 
 /// An empty list with the memory of another, which may have borrowed from something else.
@@ -224,12 +169,12 @@ pub(super) fn each(part: &Part, path: &Path, mut visit: impl FnMut(&Cells, &mut 
             let mut cells = Vec::new();
             for (line, object) in objects {
                 let mut from = object.plain().map(serde_json::Deserializer::from_str);
-                if from.as_mut().is_some_and(|from| from.deserialize_map(Entries(&mut cells)).and(from.end()).is_ok()) {
+                if from.as_mut().is_some_and(|from| fill(&mut cells, &mut *from).and(from.end()).is_ok()) {
                     visit(&cells, &mut faults);
                 } else {
                     let read = object.json().and_then(|json| {
                         let mut cells = Vec::new();
-                        (&*json).deserialize_map(Entries(&mut cells)).map_err(|cause| cause.to_string())?;
+                        fill(&mut cells, &*json).map_err(|cause| cause.to_string())?;
                         visit(&cells, &mut faults);
                         Ok(())
                     });
@@ -254,7 +199,7 @@ pub(super) fn text_of<'a>(cells: &'a Cells, name: &str) -> Cow<'a, str> {
         let (outer, path) = name.split_once('.')?;
         let outer = find(outer)?.json();
         let found = path.split('.').try_fold(&outer, |json, key| json.get(key))?;
-        Some(Plain.deserialize(found).ok()?.text().into_owned().into())
+        Some(Cell::from(Shallow::deserialize(found).ok()?).text().into_owned().into())
     };
     find(name).map(Cell::text).or_else(within).unwrap_or_default()
 }
