@@ -229,7 +229,7 @@ pub trait Connection: Send {
     }
 }
 
-impl dyn Connection {
+impl dyn Connection + '_ {
     pub fn describe(&mut self, name: &TableName) -> Outcome<Option<Table>> {
         let columns = self.columns(name)?;
         if columns.is_empty() {
@@ -341,8 +341,8 @@ impl<T> Database<T> {
     /// Does some work, after `prepare` on a new connection. Any trouble closes that, and so ends its transaction.
     pub fn with<R>(
         &mut self,
-        prepare: impl FnOnce(&mut (dyn Connection + 'static)) -> Outcome<T>,
-        work: impl FnOnce(&mut (dyn Connection + 'static), &mut T) -> Outcome<R>,
+        prepare: impl FnOnce(&mut dyn Connection) -> Outcome<T>,
+        work: impl FnOnce(&mut dyn Connection, &mut T) -> Outcome<R>,
     ) -> Result<R, Error> {
         let attempt = || {
             let (mut connection, mut learned) = match self.session.take() {

@@ -110,7 +110,7 @@ impl Question {
         Ok(Self { columns: table.chosen(&lookup.columns)?, compared, order, table })
     }
 
-    fn ask(&self, database: &mut (dyn Connection + 'static), lookup: &SqlLookup, values: &Row) -> Outcome<Vec<Fields>> {
+    fn ask(&self, database: &mut dyn Connection, lookup: &SqlLookup, values: &Row) -> Outcome<Vec<Fields>> {
         let parts = lookup.comparisons().zip(&self.compared).zip(values);
         let conditions = parts
             .map(|(((_, _, operator, _), at), value)| Condition::written(&self.table, *at, operator, value.clone()));
@@ -133,7 +133,7 @@ impl Finder {
         let Self { lookup, input, table, database } = self;
         // The records of one call often ask the same.
         let mut answers: HashMap<Row, Vec<Fields>> = HashMap::new();
-        let mut answer = |database: &mut _, question: &Question, record: &Record, out: &mut Output| {
+        let mut answer = |database: &mut dyn Connection, question: &Question, record: &Record, out: &mut Output| {
             let (fields, rest) =
                 (input.fields(record).map_err(Trouble::Refused)?, input.rest(record).unwrap_or_default());
             let value = |(.., field): (_, _, _, &String)| fields.get(field).cloned().map_or(Cell::Null, Cell::from);

@@ -30,7 +30,7 @@ pub struct Position {
 
 impl Position {
     /// Finds the position of the sink with this name, in a table beside the one that it writes.
-    pub fn open(database: &mut (dyn Connection + 'static), name: &str, beside: &TableName) -> Outcome<Self> {
+    pub fn open(database: &mut dyn Connection, name: &str, beside: &TableName) -> Outcome<Self> {
         let own = TableName { schema: beside.schema.clone(), own: TABLE.into() };
         let columns = [("sink", Class::Text), ("written", Class::Integer), ("last_call", Class::Text)];
         let table = match database.describe(&own)? {

@@ -52,7 +52,7 @@ impl Scan {
     }
 
     /// Starts a round, and gives the greatest value that the scan's column has now.
-    pub fn begin(&mut self, database: &mut (dyn Connection + 'static)) -> Outcome<Option<Cell<'static>>> {
+    pub fn begin(&mut self, database: &mut dyn Connection) -> Outcome<Option<Cell<'static>>> {
         let by = &self.order[..1];
         let last = Select { order: by, is_descending: true, ..Select::new(&self.table, by, self.range.clone(), 1) };
         let end = database.select(&last)?.into_iter().flatten().next();
@@ -70,7 +70,7 @@ impl Scan {
     /// The next rows up to `end`, each with the cursor that stands at it. There are none only at the end.
     pub fn page(
         &mut self,
-        database: &mut (dyn Connection + 'static),
+        database: &mut dyn Connection,
         cursor: &Cursor,
         end: &Cell<'static>,
     ) -> Outcome<Vec<(flow::Fields, Cursor)>> {

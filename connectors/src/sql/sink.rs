@@ -158,7 +158,7 @@ fn refusal(number: u64, reason: &str) -> Refusal {
 impl Session {
     fn write(
         &mut self,
-        database: &mut (dyn Connection + 'static),
+        database: &mut dyn Connection,
         sink: &SqlSink,
         schema: &Schema,
         call: &Call,

@@ -111,7 +111,7 @@ impl Reader {
     /// The next rows. There are none at the end of a round, and the next call starts another.
     fn page(&mut self) -> Result<Vec<Found>, Error> {
         let Self { source, table, by, follows, database, cursor, end } = self;
-        let prepare = |database: &mut (dyn Connection + 'static)| {
+        let prepare = |database: &mut dyn Connection| {
             let table = database.existing(table, *follows)?;
             let (by, bounds) = (table.require(by)?, [(">=", &source.from), ("<", &source.to)]);
             let bound = |(operator, value): (_, &Option<Json>)| {

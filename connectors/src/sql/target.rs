@@ -13,7 +13,7 @@ pub type Cells<'a> = Vec<Option<Cell<'a>>>;
 
 /// Makes a table. Another process may do so at the same moment.
 pub fn make_table(
-    database: &mut (dyn Connection + 'static),
+    database: &mut dyn Connection,
     name: &TableName,
     columns: &[(&str, Class)],
     key: &[String],
@@ -51,7 +51,7 @@ pub struct Target {
 impl Target {
     /// Makes the table if the `planned` columns are enough for that.
     pub fn open(
-        database: &mut (dyn Connection + 'static),
+        database: &mut dyn Connection,
         sink: &SqlSink,
         name: &TableName,
         planned: Option<&[(&str, Class)]>,
@@ -106,7 +106,7 @@ impl Target {
     /// The row for a record's fields, which it takes. Columns are added only for a record that has no other fault.
     pub fn row<'a>(
         &mut self,
-        database: &mut (dyn Connection + 'static),
+        database: &mut dyn Connection,
         sink: &SqlSink,
         fields: &mut Vec<Named<'a>>,
     ) -> Outcome<Cells<'a>> {
@@ -151,12 +151,7 @@ impl Target {
     }
 
     /// Makes the table, or adds columns to it.
-    fn grow(
-        &mut self,
-        database: &mut (dyn Connection + 'static),
-        sink: &SqlSink,
-        new: &[(&str, Class)],
-    ) -> Outcome<()> {
+    fn grow(&mut self, database: &mut dyn Connection, sink: &SqlSink, new: &[(&str, Class)]) -> Outcome<()> {
         let count = self.table.as_ref().map_or(0, |table| table.columns.len());
         let lacks = |name: &str| format!("the table has no column `{}`", excerpt(name, 70));
         if count > 0 && sink.new_fields == NewFields::Reject {
@@ -184,13 +179,7 @@ impl Target {
         new.iter().try_for_each(|(name, class)| self.add(database, sink, name, *class))
     }
 
-    fn add(
-        &mut self,
-        database: &mut (dyn Connection + 'static),
-        sink: &SqlSink,
-        name: &str,
-        class: Class,
-    ) -> Outcome<()> {
+    fn add(&mut self, database: &mut dyn Connection, sink: &SqlSink, name: &str, class: Class) -> Outcome<()> {
         if self.position(0, name).is_some() {
             return Ok(());
         }

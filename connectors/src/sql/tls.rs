@@ -10,7 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Mode {
     Never,
     IfOffered,
@@ -92,16 +92,11 @@ impl Tls {
 }
 
 /// Checks as much as the mode asks for.
+#[derive(Debug)]
 struct Verifier {
     mode: Mode,
     roots: RootCertStore,
     algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl std::fmt::Debug for Verifier {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Verifier")
-    }
 }
 
 type Signed = Result<HandshakeSignatureValid, Error>;
