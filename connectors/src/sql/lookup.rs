@@ -10,7 +10,9 @@ use serde_json::Value as Json;
 
 use super::address::Address;
 use super::cell::Cell;
-use super::database::{Condition, Connection, Database, Outcome, Row, Select, Table, TableName, Trouble};
+use super::database::{Connection, Database, Outcome, Row, Trouble};
+use super::statement::{Condition, Select};
+use super::table::{Table, TableName};
 
 /// Adds the columns of a table's matching rows to each record, and sends it once for each such row.
 ///

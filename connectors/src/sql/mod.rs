@@ -1,6 +1,7 @@
 //! PostgreSQL, MySQL and SQLite: a sink, a source and a lookup on one `Database`, with a thin dialect for each.
 
 mod address;
+mod batch;
 mod cell;
 mod database;
 mod lookup;
@@ -11,6 +12,8 @@ mod scan;
 mod sink;
 mod source;
 mod sqlite;
+mod statement;
+mod table;
 mod target;
 mod tls;
 

@@ -8,9 +8,9 @@ use mysql_async::{ClientIdentity, Conn, DriverError, Error, IoError, Opts, OptsB
 use tokio::runtime::Runtime;
 
 use super::cell::{Cell, Class, civil};
-use super::database::{
-    Column, Connection, Insert, Outcome, PATIENCE, PREPARED, Row, TableName, Trouble, connect_in_time, list,
-};
+use super::database::{Connection, Outcome, PATIENCE, PREPARED, Row, Trouble, connect_in_time};
+use super::statement::{Insert, list};
+use super::table::{Column, TableName};
 use super::tls::{Mode, Tls};
 
 /// The protocol's limit for one statement.

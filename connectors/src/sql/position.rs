@@ -1,16 +1,23 @@
 //! How far a sink has come. It is stored in the transaction of the rows, so no record is written twice.
 
-use flow::{Call, Time};
+use flow::{Call, Time, excerpt};
 use serde::{Deserialize, Serialize};
 
 use super::cell::{Cell, Class};
-use super::database::{Connection, Outcome, Table, TableName, Trouble};
+use super::database::{Connection, Outcome, Trouble};
+use super::table::{Table, TableName};
 use super::target::make_table;
 
 const TABLE: &str = "mlflow_iot_positions";
+/// The reasons of a whole call are stored with the position.
+const LONGEST_REASON: usize = 240;
 
 /// The number of a record, and why it was not written.
 pub type Refusal = (u64, String);
+
+pub fn refusal(number: u64, reason: &str) -> Refusal {
+    (number, excerpt(reason, LONGEST_REASON).into())
+}
 
 /// The last call that was committed. A crash may keep its answer from the run's log, so it can be given again.
 #[derive(Default, Serialize, Deserialize)]

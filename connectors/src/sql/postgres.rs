@@ -15,9 +15,9 @@ use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::cell::{Cell, Class};
-use super::database::{
-    Column, Connection, Insert, Outcome, PATIENCE, PREPARED, Row, Table, TableName, Trouble, connect_in_time, list,
-};
+use super::database::{Connection, Outcome, PATIENCE, PREPARED, Row, Trouble, connect_in_time};
+use super::statement::{Insert, list};
+use super::table::{Column, Table, TableName};
 use super::tls::{Mode, Tls};
 
 /// It counts time from the year 2000.

@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cell::Cell;
-use super::database::{Condition, Connection, Outcome, Row, Select, Table};
+use super::database::{Connection, Outcome, Row};
+use super::statement::{Condition, Select};
+use super::table::Table;
 
 const PAGE: usize = 2000;
 /// How often to look whether a transaction has ended.

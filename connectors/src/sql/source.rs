@@ -14,8 +14,10 @@ use serde_json::Value as Json;
 
 use super::address::Address;
 use super::cell::{Cell, Class};
-use super::database::{Condition, Connection, Database, Outcome, TableName, Trouble};
+use super::database::{Connection, Database, Outcome, Trouble};
 use super::scan::{Cursor, Scan};
+use super::statement::Condition;
+use super::table::TableName;
 use crate::arrivals::{Arrivals, Feed, Queued};
 
 const RETRY: Duration = Duration::from_millis(250);

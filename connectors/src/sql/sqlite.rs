@@ -8,7 +8,9 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags, ToSql, params_from_iter};
 
 use super::cell::{Cell, Class, civil};
-use super::database::{Column, Connection, Insert, Outcome, PREPARED, Row, TableName, Trouble, list};
+use super::database::{Connection, Outcome, PREPARED, Row, Trouble};
+use super::statement::{Insert, list};
+use super::table::{Column, TableName};
 
 /// How long another program may hold the file before the user is told.
 const LOCKED: Duration = Duration::from_secs(2);

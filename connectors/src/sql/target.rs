@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use flow::excerpt;
 
 use super::cell::{Cell, Class, Named};
-use super::database::{Connection, Outcome, Table, TableName, Trouble, check_name, list};
+use super::database::{Connection, Outcome, Trouble};
 use super::sink::{NewFields, SqlSink};
+use super::statement::list;
+use super::table::{Table, TableName, check_name};
 
 /// A cell for each of the table's columns, if the record has that field.
 pub type Cells<'a> = Vec<Option<Cell<'a>>>;
