@@ -13,21 +13,19 @@ use crate::unpacking::{LARGEST, TOO_LARGE};
 const SYNONYMS: [[&str; 2]; 2] = [["secs", "sec"], ["nsecs", "nanosec"]];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wire {
-    Ros1,
-    Cdr,
-    #[cfg_attr(not(feature = "ros2"), allow(dead_code))]
-    BigEndianCdr,
+pub struct Wire {
+    pub is_cdr: bool,
+    pub is_big_endian: bool,
 }
 
 impl Wire {
-    fn is_cdr(self) -> bool {
-        self != Self::Ros1
-    }
+    pub const ROS1: Self = Self { is_cdr: false, is_big_endian: false };
+    #[cfg(any(test, feature = "ros2"))]
+    pub const CDR: Self = Self { is_cdr: true, is_big_endian: false };
 
     /// Where a number of this size starts, at `at` or after it.
     fn align(self, at: usize, size: usize) -> usize {
-        if self.is_cdr() { at.next_multiple_of(size) } else { at }
+        if self.is_cdr { at.next_multiple_of(size) } else { at }
     }
 }
 
@@ -75,7 +73,7 @@ impl<'a> Decoder<'a> {
     fn bits(&mut self, size: usize) -> Result<u64, Flaw> {
         self.at = self.wire.align(self.at, size);
         let (bytes, join) = (self.take(size)?.iter(), |bits, byte: &u8| bits << 8 | u64::from(*byte));
-        Ok(if self.wire == Wire::BigEndianCdr { bytes.fold(0, join) } else { bytes.rfold(0, join) })
+        Ok(if self.wire.is_big_endian { bytes.fold(0, join) } else { bytes.rfold(0, join) })
     }
 
     fn put(&mut self, value: impl Serialize) -> Result<(), Flaw> {
@@ -107,7 +105,7 @@ impl<'a> Decoder<'a> {
             Item::Text(_) => {
                 let length = self.bits(4)?;
                 let bytes = self.take(length as usize)?;
-                let bytes = bytes.strip_suffix(&[0]).filter(|_| self.wire.is_cdr()).unwrap_or(bytes);
+                let bytes = bytes.strip_suffix(&[0]).filter(|_| self.wire.is_cdr).unwrap_or(bytes);
                 self.put(String::from_utf8_lossy(bytes))
             }
             Item::Nested(ref shape) => self.shape(shape),
@@ -134,7 +132,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn shape(&mut self, shape: &Shape) -> Result<(), Flaw> {
-        self.take(usize::from(shape.fields.is_empty() && self.wire.is_cdr()))?;
+        self.take(usize::from(shape.fields.is_empty() && self.wire.is_cdr))?;
         self.json.push(b'{');
         for (at, field) in shape.fields.iter().enumerate() {
             self.json.extend((at > 0).then_some(b','));
@@ -186,9 +184,9 @@ fn float(json: &Json, size: usize) -> Result<u64, Flaw> {
 impl Encoder {
     fn bits(&mut self, bits: u64, size: usize) {
         self.bytes.resize(self.wire.align(self.bytes.len(), size), 0);
-        match self.wire {
-            Wire::BigEndianCdr => self.bytes.extend(&bits.to_be_bytes()[8 - size..]),
-            _ => self.bytes.extend(&bits.to_le_bytes()[..size]),
+        match self.wire.is_big_endian {
+            true => self.bytes.extend(&bits.to_be_bytes()[8 - size..]),
+            false => self.bytes.extend(&bits.to_le_bytes()[..size]),
         }
     }
 
@@ -201,10 +199,10 @@ impl Encoder {
         if text.len() > most {
             return Err(format!("the text has more than {most} bytes").into());
         }
-        if self.wire.is_cdr() && text.contains('\0') {
+        if self.wire.is_cdr && text.contains('\0') {
             return Err("the text has a zero byte, at which ROS 2 would cut it".into());
         }
-        text.extend(self.wire.is_cdr().then_some('\0'));
+        text.extend(self.wire.is_cdr.then_some('\0'));
         self.bits(text.len() as u64, 4);
         self.bytes.extend(text.as_bytes());
         Ok(())
@@ -285,7 +283,7 @@ impl Encoder {
                 (value, parts) => *value = Some(parts),
             }
         }
-        self.bytes.extend((shape.fields.is_empty() && self.wire.is_cdr()).then_some(0));
+        self.bytes.extend((shape.fields.is_empty() && self.wire.is_cdr).then_some(0));
         let mut fields = shape.fields.iter().zip(values);
         fields.try_for_each(|(field, json)| self.field(field, json).map_err(|flaw| flaw.within(field)))
     }
@@ -305,7 +303,7 @@ impl Shape {
         match bytes.len() - decoder.at {
             _ if decoder.json.len() > LARGEST => Err(TOO_LARGE.into()),
             // DDS pads a message to a multiple of four bytes.
-            left if left > 3 * usize::from(wire.is_cdr()) => {
+            left if left > 3 * usize::from(wire.is_cdr) => {
                 Err(Flaw::from(format!("{left} bytes are left over")).describe(self))
             }
             _ => Ok(decoder.json),

@@ -12,22 +12,23 @@ fn read(text: &str, version: Version) -> Result<Definition, String> {
 }
 
 fn encode(text: &str, json: &Json, wire: Wire) -> Result<Vec<u8>, String> {
-    let version = if wire == Wire::Ros1 { Version::One } else { Version::Two };
+    let version = if wire == Wire::ROS1 { Version::One } else { Version::Two };
     read(text, version)?.shape.encode(json.as_object().unwrap().clone(), wire)
 }
 
 /// A message after it has been written and read as ROS 2 does.
 fn returned(text: &str, json: &Json) -> Result<Json, String> {
-    let json = read(text, Version::Two)?.shape.decode(&encode(text, json, Wire::Cdr)?, Wire::Cdr)?;
+    let json = read(text, Version::Two)?.shape.decode(&encode(text, json, Wire::CDR)?, Wire::CDR)?;
     Ok(serde_json::from_slice(&json).unwrap())
 }
 
 #[test]
 fn numbers_are_aligned_and_ordered_as_each_format_has_it() {
     let (text, json) = ("int8 a\nuint16 b\nstring c", json!({ "a": -2, "b": 258, "c": "x" }));
-    assert_eq!(encode(text, &json, Wire::Ros1).unwrap(), [254, 2, 1, 1, 0, 0, 0, b'x']);
-    assert_eq!(encode(text, &json, Wire::Cdr).unwrap(), [254, 0, 2, 1, 2, 0, 0, 0, b'x', 0]);
-    let big = read(text, Version::Two).unwrap().shape.decode(&[254, 0, 1, 2, 0, 0, 0, 2, b'x', 0], Wire::BigEndianCdr);
+    assert_eq!(encode(text, &json, Wire::ROS1).unwrap(), [254, 2, 1, 1, 0, 0, 0, b'x']);
+    assert_eq!(encode(text, &json, Wire::CDR).unwrap(), [254, 0, 2, 1, 2, 0, 0, 0, b'x', 0]);
+    let wire = Wire { is_big_endian: true, ..Wire::CDR };
+    let big = read(text, Version::Two).unwrap().shape.decode(&[254, 0, 1, 2, 0, 0, 0, 2, b'x', 0], wire);
     assert_eq!(big.unwrap(), json.to_string().as_bytes());
 }
 
@@ -49,7 +50,7 @@ fn a_flattened_header_of_ros_1_fits_ros_2() {
 #[test]
 fn infinity_and_nan_come_through_json() {
     let ranges = json!([f64::MAX, f64::MIN, null, 0.1]);
-    let bytes = encode("float32[4] r", &json!({ "r": ranges }), Wire::Cdr).unwrap();
+    let bytes = encode("float32[4] r", &json!({ "r": ranges }), Wire::CDR).unwrap();
     assert_eq!(bytes, [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 0.1].map(f32::to_le_bytes).concat());
     assert_eq!(returned("float32[4] r", &json!({ "r": ranges })).unwrap()["r"], ranges);
 }
@@ -69,7 +70,7 @@ fn a_value_that_does_not_fit_is_refused_with_its_field() {
         (SCAN, json!({ "data": "?" }), "is not Base64"),
         ("float64[4000000000] a", json!({}), TOO_LARGE),
     ] {
-        let why = encode(text, &json, Wire::Cdr).unwrap_err();
+        let why = encode(text, &json, Wire::CDR).unwrap_err();
         assert!(why.contains(expected), "{why}");
     }
 }
@@ -94,7 +95,7 @@ fn a_wrong_definition_is_refused_with_its_line() {
 
 #[test]
 fn a_message_that_is_cut_short_or_too_long_is_refused_and_no_damage_panics() {
-    for (version, wire) in [(Version::One, Wire::Ros1), (Version::Two, Wire::Cdr)] {
+    for (version, wire) in [(Version::One, Wire::ROS1), (Version::Two, Wire::CDR)] {
         let (shape, json) = (read(SCAN, version).unwrap().shape, json!({ "ranges": [1, 2], "data": "AQID" }));
         let bytes = encode(SCAN, &json, wire).unwrap();
         assert!(shape.decode(&[&bytes[..], &[0; 4]].concat(), wire).unwrap_err().contains("4 bytes are left over"));
@@ -109,5 +110,5 @@ fn a_message_that_is_cut_short_or_too_long_is_refused_and_no_damage_panics() {
 #[test]
 fn billions_of_empty_items_are_refused() {
     let shape = read("Empty[] all\n===\nMSG: lab/Empty", Version::One).unwrap().shape;
-    assert_eq!(shape.decode(&[255; 4], Wire::Ros1).unwrap_err(), TOO_LARGE);
+    assert_eq!(shape.decode(&[255; 4], Wire::ROS1).unwrap_err(), TOO_LARGE);
 }

@@ -39,7 +39,7 @@ impl Blueprint for Ros1Sink {
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let definition = self.publication.message_type.definition(Version::One)?;
-        let outgoing = Outgoing::new(site.input(), definition.shape.clone(), Wire::Ros1)?;
+        let outgoing = Outgoing::new(site.input(), definition.shape.clone(), Wire::ROS1)?;
         let (name, is_latched) = (topic(&self.publication.topic, "topic")?, self.publication.latched);
         let topic = Arc::new(Topic { name, definition, is_latched, audience: Mutex::default() });
         let ((master, host), needed) = (self.network.check()?, self.publication.subscribers);

@@ -155,7 +155,7 @@ impl Subscriber {
         let definition = definition.map_err(|why| format!("its publisher's definition cannot be used: {why}"));
         let mut stream = BufReader::with_capacity(64 << 10, stream);
         while let Ok(bytes) = tcpros::read_frame(&mut stream) {
-            let json = definition.as_ref().map_err(String::clone).and_then(|own| own.shape.decode(&bytes, Wire::Ros1));
+            let json = definition.as_ref().map_err(String::clone).and_then(|own| own.shape.decode(&bytes, Wire::ROS1));
             incoming::deliver(&self.arrivals, topic, json, &bytes);
         }
     }

@@ -152,6 +152,6 @@ impl Decode<'_, Sample> for Bare {
     type Error = Infallible;
 
     fn decode_bytes(self, bytes: &[u8], encoding: RepresentationIdentifier) -> Result<Sample, Infallible> {
-        Ok((bytes.to_vec(), if encoding == RepresentationIdentifier::CDR_BE { Wire::BigEndianCdr } else { Wire::Cdr }))
+        Ok((bytes.to_vec(), Wire { is_big_endian: encoding == RepresentationIdentifier::CDR_BE, ..Wire::CDR }))
     }
 }

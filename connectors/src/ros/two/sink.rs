@@ -49,7 +49,7 @@ impl Blueprint for Ros2Sink {
         Ok(Operator::service(Publisher {
             domain: self.domain.check()?,
             topic: topic(&self.publication.topic, "topic")?,
-            outgoing: Outgoing::new(site.input(), shape.clone(), Wire::Cdr)?,
+            outgoing: Outgoing::new(site.input(), shape.clone(), Wire::CDR)?,
             shape,
             needed: self.publication.subscribers,
             is_latched: self.publication.latched,
