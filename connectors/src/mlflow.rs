@@ -36,9 +36,7 @@ fn text(answer: &Json, pointer: &str) -> Result<String, Error> {
 impl Mlflow {
     /// Takes credentials from the same variables as MLflow's own client.
     pub fn new(uri: &str, on_answer: impl Fn() + Send + 'static) -> Self {
-        // The MQTT client and Zenoh use this provider too. It fails only if one is installed already.
-        #[allow(deprecated, reason = "a second provider would leave the others without a default")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = crate::cryptography().install_default();
         let variable = |name| std::env::var(format!("MLFLOW_TRACKING_{name}")).ok();
         let login = variable("USERNAME").zip(variable("PASSWORD"));
         let basic =

@@ -204,11 +204,16 @@ impl Name {
         DIAGNOSTICS.iter().any(ending)
     }
 
+    fn matches(&self, pattern: &str) -> bool {
+        let pattern = WildMatchPattern::<'*', '\0'>::new(pattern);
+        self.aliases.iter().any(|alias| pattern.matches(alias))
+    }
+
     /// A pattern with `*` passes over diagnostics, and nothing matches what a pipeline has itself put out.
     pub fn fits(&self, pattern: &str) -> bool {
         let (pattern, is_wild) = (pattern.trim().to_lowercase(), pattern.contains('*'));
         let matches = |pattern: &str| match is_wild {
-            true => self.aliases.iter().any(|alias| WildMatchPattern::<'*', '\0'>::new(pattern).matches(alias)),
+            true => self.matches(pattern),
             false => self.aliases.iter().any(|alias| alias == pattern),
         };
         let as_entity = || self.is_entity && pattern.contains('/') && matches(&slug(&pattern));
@@ -227,10 +232,7 @@ impl Name {
             if self.is_entity { format!("{}_*", slug(&device)) } else { device.clone() },
             device,
         ];
-        let matches = |pattern: &String| {
-            self.aliases.iter().any(|alias| WildMatchPattern::<'*', '\0'>::new(pattern).matches(alias))
-        };
-        patterns.iter().any(matches)
+        patterns.iter().any(|pattern| self.matches(pattern))
     }
 }
 

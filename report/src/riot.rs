@@ -10,6 +10,7 @@ use serde_json::{Value as Json, json};
 
 use crate::chart::{Axis, Series, chart};
 use crate::html::page;
+use crate::text::figure;
 use crate::{environment, grouped, table};
 
 const HEADINGS: [&str; 10] =
@@ -90,7 +91,6 @@ impl Row {
     }
 
     fn cells(&self) -> Vec<String> {
-        let figure = |value: Option<f64>, digits| value.map_or("-".into(), |value| format!("{value:.digits$}"));
         vec![
             self.name.into(),
             self.does.into(),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use flow::Error;
+use flow::{Error, lock};
 
 const LONGEST_LINE: usize = 64 << 20;
 const TOO_MANY: &str = "wrote more lines than it was given; print anything else to standard error";
@@ -76,16 +76,15 @@ impl Program {
         let ((input, lines), (chunks, output)) = (mpsc::channel::<Vec<u8>>(), mpsc::sync_channel(0));
         thread::spawn(move || lines.iter().try_for_each(|lines| stdin.write_all(&lines)));
         drain(stdout, move |chunk| chunks.send(chunk.to_vec()).is_ok());
-        let said = Arc::new(Mutex::new(Vec::new()));
+        let said = Arc::new(Mutex::new(Vec::<u8>::new()));
         let kept = said.clone();
         let listener = drain(stderr, move |chunk| {
             _ = std::io::stderr().write_all(chunk);
-            let keep = |mut kept: std::sync::MutexGuard<Vec<u8>>| {
-                kept.extend(chunk);
-                let old = kept.len().saturating_sub(QUOTED);
-                kept.drain(..old);
-            };
-            kept.lock().map(keep).is_ok()
+            let mut kept = lock(&kept);
+            kept.extend(chunk);
+            let old = kept.len().saturating_sub(QUOTED);
+            kept.drain(..old);
+            true
         });
         Ok(Running { child, input: Some(input), due: 0, output, complaints: (said, listener) })
     }
@@ -143,7 +142,7 @@ impl Program {
         _ = running.child.kill();
         let (said, listener) = &running.complaints;
         wait_until(Duration::from_millis(200), || listener.is_finished());
-        let said = said.lock().map(|said| String::from_utf8_lossy(&said).trim_end().to_owned()).unwrap_or_default();
+        let said = String::from_utf8_lossy(&lock(said)).trim_end().to_owned();
         let said = if said.is_empty() { said } else { format!("\nIts standard error ends with:\n{said}") };
         Error::failed(format!("`{}` {trouble}{said}", self.command[0]))
     }

@@ -11,8 +11,7 @@ use object_store::{ClientOptions, ObjectStore, Result, RetryConfig, RetryError, 
 use super::{Azure, S3};
 
 fn options(endpoint: Option<&str>) -> ClientOptions {
-    #[allow(deprecated, reason = "a second provider would leave the other clients without a default")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::cryptography().install_default();
     let is_plain = endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"));
     ClientOptions::new().with_allow_http(is_plain).with_timeout_disabled().with_read_timeout(Duration::from_secs(120))
 }

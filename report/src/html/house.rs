@@ -74,17 +74,8 @@ pub fn contests(target: &Target, rounds: &Latest) -> String {
 }
 
 pub fn importance(result: &Judgement) -> String {
-    let bar = |feature: &'_ crate::summary::Feature| {
-        (f64::from(feature.importance), format!("{:.0}%", 100.0 * feature.importance))
-    };
-    bars(
-        &result
-            .features
-            .iter()
-            .take(10)
-            .map(|feature| (feature.name.as_str(), bar(feature).0, bar(feature).1))
-            .collect::<Vec<_>>(),
-    )
+    let shares = result.features.iter().take(10).map(|own| (own.name.as_str(), own.importance));
+    bars(&shares.map(|(name, share)| (name, f64::from(share), format!("{:.0}%", 100.0 * share))).collect::<Vec<_>>())
 }
 
 fn confusion(target: &Target, whole: &Scorecard) -> String {
