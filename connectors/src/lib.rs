@@ -2,7 +2,7 @@
 
 mod arrivals;
 pub mod download;
-pub mod exec;
+mod exec;
 pub mod home_assistant;
 #[cfg(feature = "kafka")]
 mod kafka;

@@ -34,18 +34,18 @@ mod training;
 mod writer;
 
 use flow::plan::Kind;
+use mapping::slug;
+use rows::{Readings, Rows};
 
 pub use catalogue::{CATALOGUE, Dataset};
-pub use cell::{Decimal, flag, is_blank, number as read_number};
+pub use cell::Decimal;
 pub use gateway::{BY_HOMES, KIND as GATEWAY};
 pub use history::History;
 pub use layout::{Files, Layout};
-pub use mapping::{Channel, Devices, Field, Name, Names, OWN_ENTITIES, slug};
+pub use mapping::{Channel, Devices, Field, Name, Names, OWN_ENTITIES};
 pub use proposal::{Proposal, Wishes};
-pub use reader::{ColumnType, TableReader, TableRow};
 pub use records::{Reading, Shelf, is_table};
 pub use retime::{AHEAD, time_in};
-pub use rows::{Readings, Rows};
 pub use shallow::Shallow;
 pub use shaping::{Label, Shapes, Shaping};
 pub use stamp::{Dates, time as read_time};

@@ -9,7 +9,6 @@ use crate::cell::{self, Decimal, is_named};
 use crate::failure;
 use crate::notation::Notation;
 use crate::preview::{Holds, Sampled, preview};
-use crate::stamp::Dates;
 use crate::table::{Block, blocks};
 
 /// What a column holds, going by its first rows.
@@ -18,7 +17,7 @@ pub enum ColumnType {
     Flag,
     /// Whole or not, since a fraction may come at any row.
     Number,
-    /// Given as text, for [`read_time`](crate::read_time) with [`TableReader::dates`].
+    /// Given as text.
     Time,
     Text,
 }
@@ -33,8 +32,6 @@ pub struct TableRow {
 pub struct TableReader {
     /// Types may be changed before the first row is taken.
     pub columns: Vec<(String, ColumnType)>,
-    /// The order of day and month, if it was given or the file shows it.
-    pub dates: Option<Dates>,
     pub decimal: Decimal,
     path: PathBuf,
     blocks: Box<dyn Iterator<Item = Result<Block, Error>> + Send>,
@@ -55,16 +52,16 @@ fn type_of(column: &Sampled) -> ColumnType {
 }
 
 impl TableReader {
-    pub fn open(path: &Path, dates: Option<Dates>, decimal: Option<Decimal>) -> Result<Self, Error> {
+    pub fn open(path: &Path, decimal: Option<Decimal>) -> Result<Self, Error> {
         let columns: Vec<_> = preview(path)?.iter().map(|column| (column.name.clone(), type_of(column))).collect();
         let dated: Vec<_> =
             columns.iter().filter(|(_, holds)| *holds == ColumnType::Time).map(|(name, _)| name.clone()).collect();
-        let notation = Notation::of(path, &dated, dates, decimal)?;
+        let notation = Notation::of(path, &dated, None, decimal)?;
         if let Some(doubt) = notation.doubt_of_numbers() {
             return Err(failure(path, doubt));
         }
-        let (dates, decimal, blocks) = (notation.dates, notation.mark(), Box::new(blocks(path)?));
-        Ok(Self { columns, dates, decimal, path: path.into(), blocks, ready: VecDeque::new() })
+        let (decimal, blocks) = (notation.mark(), Box::new(blocks(path)?));
+        Ok(Self { columns, decimal, path: path.into(), blocks, ready: VecDeque::new() })
     }
 
     fn value(&self, text: &str, holds: ColumnType) -> Result<Value, String> {
@@ -130,10 +127,9 @@ mod tests {
     #[test]
     fn columns_get_types_and_a_bad_cell_spoils_only_itself() {
         let file = crate::file_with("at;id;t;door\n1/2/2024;007;1,5;on\n13/2/2024;8;warm;off\n14/2/2024;9;2;\n");
-        let rows = TableReader::open(file.path(), None, None).unwrap();
+        let rows = TableReader::open(file.path(), None).unwrap();
         let types: Vec<_> = rows.columns.iter().map(|(_, holds)| *holds).collect();
         assert_eq!(types, [ColumnType::Time, ColumnType::Text, ColumnType::Number, ColumnType::Flag]);
-        assert_eq!(rows.dates, Some(Dates::DayFirst));
         let read: Vec<_> = rows.map(|row| row.unwrap().map(|row| (row.line, row.values[2..].to_vec()))).collect();
         assert_eq!(read[0], Ok((2, vec![Value::Number(1.5), Value::Flag(true)])));
         assert!(

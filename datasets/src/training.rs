@@ -16,7 +16,7 @@ const HEADS: usize = 10;
 
 pub struct Table {
     pub features: Vec<String>,
-    /// TableRow after row, with NaN where a value is missing.
+    /// Row after row, with NaN where a value is missing.
     pub values: Vec<f32>,
     pub target: Target,
     /// As [`Target::label`] gives them.
@@ -210,7 +210,7 @@ fn assemble(
 impl Table {
     /// Every other column of numbers or of a few words gives features.
     pub fn read(path: &Path, label: &str, target: Option<TargetKind>, decimal: Option<Decimal>) -> Result<Self, Error> {
-        read(TableReader::open(path, None, decimal)?, label, target)?.map_err(|cause| failure(path, cause))
+        read(TableReader::open(path, decimal)?, label, target)?.map_err(|cause| failure(path, cause))
     }
 }
 

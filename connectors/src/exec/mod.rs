@@ -4,6 +4,6 @@ mod program;
 mod stage;
 mod trainer;
 
-pub use program::Program;
+use program::Program;
 pub(crate) use stage::Exec;
 pub(crate) use trainer::TRAINER;

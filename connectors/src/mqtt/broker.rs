@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Holds the broker's password, unless a file does.
-pub const PASSWORD_VARIABLE: &str = "MLFLOW_IOT_BROKER_PASSWORD";
+const PASSWORD_VARIABLE: &str = "MLFLOW_IOT_BROKER_PASSWORD";
 /// More than the frames that a link has in flight.
 const QUEUE: usize = 512;
 

@@ -8,7 +8,7 @@ mod sink;
 mod source;
 mod subscription;
 
-pub use broker::{Access, Broker, BrokerAddress, PASSWORD_VARIABLE, client};
+pub use broker::{Access, Broker, BrokerAddress, client};
 pub(crate) use client::{Incoming, Outgoing, Session, Version};
 pub(crate) use publisher::Publisher;
 pub(crate) use sink::Sink;

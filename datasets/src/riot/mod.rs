@@ -17,7 +17,7 @@ use self::timetable::Timetable;
 use crate::failure;
 
 /// The time of a replay's first message, which is that of the suite's CITY sample.
-pub const ORIGIN: Time = Time(1_422_748_800_000_000);
+const ORIGIN: Time = Time(1_422_748_800_000_000);
 /// The most messages that a live stream makes up for at once.
 const BATCH: usize = 512;
 
