@@ -1,36 +1,24 @@
 //! Chooses a gateway's settings for some files, and says why.
 
+mod label;
+mod series;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use flow::{Error, Span, Time};
+use flow::{Error, Span};
 use serde_json::{Map, Value as Json, json};
 use stages::{MAX_FIELDS, Target, TargetKind};
 
+use self::label::{labels, target};
+use self::series::{hold_of, is_tracker, kind, step_of};
 use crate::autumn;
 use crate::cell::{is_among, is_named, mentions};
 use crate::failure;
 use crate::folder::Folder;
 use crate::input::Numbered;
 use crate::layout::{Files, Layout, Roles, is_place};
-use crate::survey::{Extent, MAX_STATES, STEPS, Series};
-
-/// What names a label, from the most to the least telling.
-const LABELS: [&str; 4] = [
-    "occupan* occupied presen* anwesen* belegt aanwezig* ocupa*",
-    "label target people persons headcount attendance",
-    "motion movement pir bewegung* beweging* movimento movimiento mouvement",
-    "person tracker",
-];
-const UPKEEP: &str = "batt* linkquality lqi rssi snr uptime firmware heap";
-const NUMBERINGS: &str = "id index idx row no nr seq sequence entry unnamed record";
-const POSITIONS: &str = "latitude longitude elevation lat lon lng";
-const QUANTITIES: &str =
-    "wh kwh mwh energy energie* consum* verbrauch* verbruik* usage volume m³ m3 litre* liter* rain* precip*";
-const TOTALS: &str = "total counter cumul* meter zähler*";
-const LEVELS: &str = "temp* hum* co2 pressure rate power price";
-/// A column restates the label if it gives it away in this share of the rows of each class.
-const RESTATED: f64 = 0.99;
+use crate::survey::{Extent, MAX_STATES, Series};
 
 /// What the user has said about some files.
 #[derive(Default)]
@@ -60,96 +48,6 @@ pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String
     let names: Vec<_> = names.into_iter().map(|name| format!("`{}`", flow::excerpt(name.as_ref(), 60))).collect();
     let more = names.len().checked_sub(6).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
     names[..names.len().min(6)].join(", ") + more.unwrap_or_default().as_str()
-}
-
-fn is_tracker(name: &str) -> bool {
-    name.starts_with("person.") || name.starts_with("device_tracker.")
-}
-
-impl Series {
-    fn is_numeric(&self) -> bool {
-        self.numbers > self.texts
-    }
-
-    fn is_flag(&self) -> bool {
-        // A slip or two in a long column are rejects, and no states of their own.
-        self.beyond_one == 0 && (self.is_numeric() || self.other_words <= (self.texts / 100).min(2))
-    }
-
-    fn is_count(&self) -> bool {
-        self.is_numeric() && self.uncountable == 0 && self.largest <= 1000.0
-    }
-
-    /// Whether it is written only when it changes, at no steady rate.
-    fn is_on_change(&self) -> bool {
-        let gaps: u64 = self.gaps.iter().sum();
-        self.is_flag() && gaps >= 4 && (self.rises + self.falls) * 10 >= gaps * 9 && self.gap(0.1) != self.gap(0.9)
-    }
-
-    /// Whether its words stand for whole series that follow each other in the file, over the same time.
-    fn is_grouping(&self) -> bool {
-        let extents: Vec<_> = self.words.values().collect();
-        extents.len() > 1
-            && self.switches < extents.len() as u64
-            && extents.windows(2).all(|pair| pair[0].length() > Span::ZERO && pair[0].overlaps(*pair[1]))
-    }
-
-    fn restates(&self, label: &BTreeMap<(u64, Time), bool>) -> bool {
-        let mut classes = BTreeMap::<u64, [u64; 2]>::new();
-        for (house, time, value) in &self.points {
-            let state = if self.is_numeric() { u64::from(*value != 0.0) } else { value.to_bits() };
-            label.get(&(*house, *time)).inspect(|class| classes.entry(state).or_default()[usize::from(**class)] += 1);
-        }
-        let is_given_away = |class: usize| {
-            let all: u64 = classes.values().map(|counts| counts[class]).sum();
-            let right: u64 =
-                classes.values().filter(|counts| counts[class] > counts[1 - class]).map(|counts| counts[class]).sum();
-            all >= 10 && right as f64 >= all as f64 * RESTATED
-        };
-        is_given_away(0) && is_given_away(1)
-    }
-}
-
-/// The list in which a series belongs, or why it is left out.
-fn kind(name: &str, series: &Series) -> Result<&'static str, &'static str> {
-    let (hint, changes) = (format!("{name} {}", series.unit), series.rises + series.falls);
-    let is_quantity = mentions(&hint, QUANTITIES) && !mentions(name, LEVELS) && !series.unit.contains('/');
-    let is_growing = series.rises > series.falls * 6 && (series.falls - series.falls_by_half) * 50 <= series.rises;
-    let gaps: u64 = series.gaps.iter().sum();
-    let counts_rows = series.uncountable == 0 && series.is_numeric() && gaps > 2 && !is_quantity;
-    Ok(match () {
-        () if series.numbers + series.texts == 0 => return Err("empty"),
-        () if mentions(name, UPKEEP) || name.contains(crate::OWN_ENTITIES) => return Err("about the device itself"),
-        () if is_among(name, POSITIONS) && changes == 0 => return Err("a position"),
-        () if counts_rows && series.rises_by_one * 20 >= gaps * 19 && !mentions(name, LEVELS) => {
-            return Err("a row number");
-        }
-        () if series.is_numeric()
-            && series.uncountable == 0
-            && name.split(['.', '_', ' ', ':']).all(|word| {
-                word.parse::<u8>().is_ok() || word.is_empty() || is_among(word, NUMBERINGS) || word == "#"
-            })
-            && !name.starts_with(|first: char| first.is_ascii_digit()) =>
-        {
-            return Err("a row number");
-        }
-        () if name.to_lowercase().ends_with("_id") => return Err("an id"),
-        () if is_tracker(name) || (series.is_flag() && !is_quantity && (series.texts > 0 || series.largest > 0.0)) => {
-            "flags"
-        }
-        () if !series.is_numeric() && series.words.len() > MAX_STATES => return Err("text with many different values"),
-        () if !series.is_numeric() && changes == 0 => return Err("text that never changes"),
-        () if !series.is_numeric() => "states",
-        () if is_growing
-            && !mentions(name, LEVELS)
-            && (is_quantity || mentions(name, TOTALS) || series.rises >= 100 * (1 + series.falls)) =>
-        {
-            "counters"
-        }
-        () if is_quantity && changes == 0 && series.largest > 0.0 && gaps > 2 => "counters",
-        () if is_quantity => "amounts",
-        () => "readings",
-    })
 }
 
 /// The series of all files. One keeps its bare name unless another file has that name for the same time.
@@ -201,102 +99,6 @@ fn revised(folder: &mut Folder) -> Result<Option<Layout>, Error> {
         entity: Some(house.clone().into()),
         ..layout
     }))
-}
-
-fn labels<'a>(all: &'a [Named], wished: &[String]) -> Result<Vec<&'a Named>, String> {
-    let is_usable = |(name, series): &Named| {
-        series.numbers + series.texts > 0 && (is_tracker(name) || series.is_flag() || series.is_count())
-    };
-    if wished.is_empty() {
-        let rank = |(name, series): &Named| {
-            let words = LABELS.iter().position(|words| mentions(name, words)).filter(|_| !mentions(name, UPKEEP));
-            // Home Assistant calls the same kind of sensor by either name.
-            let words = words.map(|rank| if rank == 2 && name.starts_with("binary_sensor.") { 0 } else { rank });
-            let is_setting = mentions(
-                name,
-                "timeout sensitivity delay duration distance illumin* lux temp* automation switch light",
-            );
-            let is_count = !series.is_flag() && !is_tracker(name);
-            words
-                .filter(|rank| !is_setting && (!is_count || *rank < 2))
-                .map(|rank| (series.rises + series.falls == 0, rank, is_count))
-        };
-        let best = all.iter().filter(|named| is_usable(named)).filter_map(rank).min();
-        return Ok(all.iter().filter(|named| is_usable(named) && best.is_some() && rank(named) == best).collect());
-    }
-    let mut found = Vec::new();
-    for wish in wished {
-        let before = found.len();
-        found.extend(all.iter().filter(|(name, _)| crate::Name::column(name).fits(wish)));
-        if found.len() == before {
-            return Err(format!(
-                "it has no `{wish}` to be the label, only {}",
-                flow::excerpt(&all.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", "), 600)
-            ));
-        }
-    }
-    Ok(found)
-}
-
-/// What some labels are, unless the `wish` does not suit them.
-fn target(labels: &[&Named], wish: Option<TargetKind>) -> Result<Target, String> {
-    let kind = |(name, series): &Named| match () {
-        () if is_tracker(name) || series.is_flag() => TargetKind::Presence,
-        () if series.is_count() && LABELS[..3].iter().chain(&["heads"]).any(|words| mentions(name, words)) => {
-            TargetKind::Presence
-        }
-        () if series.is_numeric() => TargetKind::Number,
-        () => TargetKind::Classes,
-    };
-    let (wish, mut classes) = (wish.or(labels.first().map(|label| kind(label))), Vec::new());
-    for named @ (name, series) in labels {
-        let rule = match wish {
-            _ if series.numbers + series.texts == 0 => "have some values",
-            Some(TargetKind::Presence) if kind(named) != TargetKind::Presence && !series.is_count() => {
-                "be on or off, or a head count, unless the `target` is another than presence"
-            }
-            Some(TargetKind::Number) if !series.is_numeric() => "hold numbers",
-            Some(TargetKind::Classes) if series.is_count() => {
-                classes.extend((0..=series.largest as i64).map(Json::from));
-                continue;
-            }
-            Some(TargetKind::Classes) if series.is_numeric() || series.words.len() > MAX_STATES => {
-                "be a count, or have up to 30 different words"
-            }
-            _ => {
-                classes.extend(series.words.keys().cloned().map(Json::from));
-                continue;
-            }
-        };
-        return Err(format!("the label `{name}` must {rule}"));
-    }
-    let mut seen = BTreeSet::new();
-    classes.retain(|class| seen.insert(class.to_string()));
-    match wish {
-        Some(TargetKind::Classes) => Ok(Target::try_from(json!({ "classes": classes }))?),
-        Some(TargetKind::Number) => Ok(Target::Number),
-        _ => Ok(Target::Presence),
-    }
-}
-
-/// The step at which most series come, but a minute for faster ones if that leaves enough rows.
-fn step_of(used: &[&Series], length: Span) -> Span {
-    let mut gaps: Vec<_> =
-        used.iter().filter(|series| !series.is_on_change()).filter_map(|series| series.gap(0.5)).collect();
-    gaps.sort();
-    let mut steps = STEPS.into_iter().map(Span::seconds);
-    let finest =
-        steps.rfind(|step| *step <= Span::minutes(1) && length.per(*step) >= 100.0).unwrap_or(Span::seconds(1));
-    gaps.get(gaps.len().saturating_sub(1) / 2).copied().unwrap_or(finest).max(finest)
-}
-
-/// Silence means "unchanged" only for sensors that report on change, or more slowly than the step.
-fn hold_of(used: &[&Series], step: Span, is_logged: bool) -> String {
-    match used.iter().filter_map(|series| series.gap(0.8)).max() {
-        _ if is_logged || used.iter().any(|series| series.is_on_change()) => "forever".into(),
-        Some(gap) if gap > step => Span(gap.0 * 2).to_string(),
-        _ => "0s".into(),
-    }
 }
 
 impl Proposal {
