@@ -35,6 +35,13 @@ fn a_stray_quote_spoils_only_its_own_line_and_a_quoted_line_break_none() {
 }
 
 #[test]
+fn another_separator_within_quoted_cells_divides_nothing() {
+    let line = |minute| format!("2024-01-31 10:0{minute},\"door, window; fan\",21\n");
+    let rows = read(format!("time,open,t\n{}", (0..5).map(line).collect::<String>())).unwrap();
+    assert_eq!((rows.len(), &*rows[0]), (5, "2: time=2024-01-31 10:00 open=door, window; fan t=21"));
+}
+
+#[test]
 fn a_further_header_applies_to_the_rows_below_it() {
     let rows = read("Title;;\ntime;a;b\n1;2,5;3\ntime;b;a;c\n4;5;6;7\n").unwrap();
     assert_eq!(rows, ["3: time=1 a=2,5 b=3", "5: time=4 b=5 a=6 c=7"]);
