@@ -11,10 +11,10 @@ use super::definition::{Definition, Version, split};
 /// The folders that hold packages, by the variables of a sourced workspace.
 fn installed(version: Version, surroundings: &Surroundings) -> Vec<PathBuf> {
     let listed = |name| std::env::split_paths(&(surroundings.variable)(name).unwrap_or_default()).collect::<Vec<_>>();
-    match version {
-        Version::One => [listed("ROS_PACKAGE_PATH"), vec!["/usr/share".into()]].concat(),
-        Version::Two => listed("AMENT_PREFIX_PATH").iter().map(|prefix| prefix.join("share")).collect(),
+    if version == Version::Two {
+        return listed("AMENT_PREFIX_PATH").iter().map(|prefix| prefix.join("share")).collect();
     }
+    [listed("ROS_PACKAGE_PATH"), vec!["/usr/share".into()]].concat()
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
