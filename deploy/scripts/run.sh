@@ -2,6 +2,9 @@
 # Starts the add-on.
 set -eu
 cd @WORK@
+# The working folder outlasts a rebuild, which may have dropped some files.
+[ ! -f .shipped ] || xargs -0 rm -f -- <.shipped
+(cd @FILES@/pipeline && find . -type f -print0) >.shipped
 cp -R @FILES@/pipeline/. .
 
 set -a

@@ -12,10 +12,12 @@ use flow::plan::{Plan, Registry, Surroundings, compile, disguise};
 use serde_json::Value as Json;
 use twox_hash::XxHash3_64;
 
+use crate::folder::LIST;
 use crate::{Error, File, RUN, refuse};
 
 /// Deeper than this, a folder is taken to link to itself.
 const MAX_DEPTH: usize = 16;
+const REMEDY: &str = "write ${NAME} in the pipeline, and set NAME in the environment";
 
 pub(crate) type Environment = BTreeMap<String, String>;
 
@@ -61,6 +63,12 @@ fn texts(json: &Json) -> Vec<&str> {
     }
 }
 
+/// Whether a text that the plan hides is an address with a user and no password.
+fn is_only_a_name(secret: &str) -> bool {
+    let login = secret.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+    login.is_some_and(|(login, place)| !login.contains(':') && disguise("", &format!("://{place}")).is_none())
+}
+
 pub struct Bundle {
     pub plan: Plan,
     /// The pipeline's file and its options, as a host is to give them.
@@ -68,8 +76,8 @@ pub struct Bundle {
     /// By their path from the pipeline's folder: where each file is here.
     pub(crate) files: BTreeMap<String, PathBuf>,
     environment: Environment,
-    /// For each variable that holds a password, a value that gives the same plan without it.
-    stand_ins: Environment,
+    /// For each variable that holds a password, a value that gives the same plan without it, and the places that need it.
+    stand_ins: BTreeMap<String, (String, Vec<String>)>,
     pub notes: Vec<String>,
 }
 
@@ -93,8 +101,7 @@ impl Bundle {
         let data = surroundings.data.as_ref().map(|data| bundle.add_data(data)).transpose()?;
         for (key, value) in &surroundings.settings {
             if bundle.users(value).next().is_some() {
-                let remedy = "write ${NAME} in the pipeline, and set NAME in the environment";
-                return refuse(format!("`--set {key}` holds a login, which process lists would show; {remedy}"));
+                return refuse(format!("`--set {key}` holds a login, which process lists would show; {REMEDY}"));
             }
             bundle.arguments.push(format!("--set={key}={value}"));
         }
@@ -106,7 +113,9 @@ impl Bundle {
 
     fn add(&mut self, name: String, path: &Path, depth: usize) -> Result<(), Error> {
         let real = path.canonicalize().map_err(|cause| Error::Refused(format!("{}: {cause}", path.display())))?;
-        let is_issued = |folder: &Path| folder.ends_with("certificates") && folder.join("authority.key").exists();
+        let is_issued = |folder: &Path| {
+            folder.join(LIST).exists() || (folder.ends_with("certificates") && folder.join("authority.key").exists())
+        };
         if real.ancestors().any(is_issued) {
             return refuse(format!("every host would get the keys in {}; name only what it needs", path.display()));
         } else if name.split('/').next() == Some(RUN) {
@@ -165,25 +174,37 @@ impl Bundle {
         }
         let (folder, data) = (scratch.path().into(), data.map(|data| scratch.path().join(data)));
         let there = Surroundings { folder, data, libraries: Vec::new(), variable: |_| None, ..surroundings.clone() };
-        let plan_with = |environment| watch(text, &there, environment, registry).map(|(plan, _)| plan.nodes);
-        let nodes = plan_with(self.environment.clone()).map_err(|problems| {
+        let plan_with = |environment| watch(text, &there, environment, registry).map(|(plan, _)| plan);
+        let whole = plan_with(self.environment.clone()).map_err(|problems| {
             let problems = problems.to_string().replace(&format!("{}/", scratch.path().display()), "");
             Error::Refused(format!("the hosts would lack a file; name it with --include\n{problems}"))
         })?;
+        let mut written = whole.local.secrets.clone();
         for (name, value) in &self.environment {
-            if self.users(value).next().is_none() {
-                continue;
-            }
-            let stand_in = disguise("", value).unwrap_or("***".into());
-            let mut environment = self.environment.clone();
+            let (stand_in, mut environment) = (disguise("", value).unwrap_or("***".into()), self.environment.clone());
             environment.insert(name.clone(), stand_in.clone());
-            if plan_with(environment).is_ok_and(|others| others == nodes) {
-                self.stand_ins.insert(name.clone(), stand_in);
-            } else if self.plan.hosts.len() > 1 {
-                self.notes.push(format!("the plan depends on the secret in {name}, so every host gets it"));
+            let other = plan_with(environment).ok().filter(|other| other.nodes == whole.nodes);
+            let differs = |other: &Plan, place| other.local.secrets.get(place) != whole.local.secrets.get(place);
+            let places: Vec<_> = match &other {
+                Some(other) => whole.local.secrets.keys().filter(|place| differs(other, *place)).cloned().collect(),
+                None => self.users(value).cloned().collect(),
+            };
+            written.retain(|place, _| !places.contains(place));
+            match other {
+                _ if places.is_empty() => {}
+                Some(_) => drop(self.stand_ins.insert(name.clone(), (stand_in, places))),
+                None if whole.hosts.len() > 1 => {
+                    self.notes.push(format!("the plan depends on the secret in {name}, so every host gets it"))
+                }
+                None => {}
             }
         }
-        Ok(())
+        match written.iter().find(|(_, secret)| whole.hosts.len() > 1 && !is_only_a_name(secret)) {
+            Some((place, _)) => {
+                refuse(format!("every host would get the password at `{place}` with the files; {REMEDY}"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Scripts and histories are opened only once a run has begun.
@@ -205,7 +226,12 @@ impl Bundle {
     fn users<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a String> {
         let hides = move |(place, secret): &(&String, &String)| {
             let key = place.rsplit('/').next().unwrap_or_default();
-            let overlaps = secret.contains(text) || (!secret.is_empty() && text.contains(secret.as_str()));
+            let is_word = |(at, _): (usize, &str)| {
+                !secret[..at].ends_with(char::is_alphanumeric)
+                    && !secret[at + text.len()..].starts_with(char::is_alphanumeric)
+            };
+            let overlaps =
+                secret.match_indices(text).any(is_word) || (!secret.is_empty() && text.contains(secret.as_str()));
             overlaps && !disguise(key, secret).is_some_and(|shown| shown.contains(text))
         };
         self.plan.local.secrets.iter().filter(hides).map(|(place, _)| place)
@@ -216,8 +242,9 @@ impl Bundle {
         let own = self.plan.nodes.iter().filter(|node| node.host.as_deref() == host);
         let prefixes: Vec<_> = own.map(|node| format!("{}/", node.name)).collect();
         let value = |(name, value): (&String, &String)| {
-            let is_needed = self.users(value).any(|place| prefixes.iter().any(|own| place.starts_with(own)));
-            (name.clone(), self.stand_ins.get(name).filter(|_| !is_needed).unwrap_or(value).clone())
+            let is_own = |place: &String| prefixes.iter().any(|own| place.starts_with(own));
+            let stand_in = self.stand_ins.get(name).filter(|(_, places)| !places.iter().any(is_own));
+            (name.clone(), stand_in.map_or(value, |(text, _)| text).clone())
         };
         self.environment.iter().map(value).collect()
     }
@@ -243,6 +270,7 @@ impl Bundle {
             Ok(())
         };
         self.files.values().try_for_each(|path| take(path).map_err(Error::at(path)))?;
+        self.files.keys().for_each(|name| hasher.write(name.as_bytes()));
         Ok(hasher.finish())
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::{Error, refuse};
 
 /// Lists what was written, so that the files of a host that is gone can be removed.
-const LIST: &str = ".written";
+pub(crate) const LIST: &str = ".written";
 const PRIVATE: u32 = 0o600;
 
 enum Content {
@@ -78,12 +78,8 @@ impl Folder {
         }
         DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(Error::at(&folder))?;
         fs::set_permissions(&folder, Permissions::from_mode(0o700)).map_err(Error::at(&folder))?;
-        for path in earlier.into_iter().map(|path| folder.join(path)).filter(|path| path.is_file()) {
-            fs::remove_file(&path).map_err(Error::at(&path))?;
-            // Only folders that are now empty go.
-            let mut inner = path.ancestors().skip(1).take_while(|inner| *inner != folder);
-            _ = inner.try_for_each(fs::remove_dir);
-        }
+        let earlier: Vec<_> = earlier.into_iter().map(|path| folder.join(path)).filter(|path| path.is_file()).collect();
+        earlier.iter().try_for_each(|path| fs::remove_file(path).map_err(Error::at(path)))?;
         let list: String = files().map(|file| format!("{}\n", file.path)).collect();
         fs::write(folder.join(LIST), list).map_err(Error::at(&folder))?;
         for file in files() {
@@ -93,6 +89,10 @@ impl Folder {
             for inner in path.ancestors().skip(1).take_while(|inner| *inner != folder) {
                 fs::set_permissions(inner, Permissions::from_mode(0o755)).map_err(Error::at(inner))?;
             }
+        }
+        // Only folders that are still empty go, since a container may have the others mounted.
+        for path in &earlier {
+            _ = path.ancestors().skip(1).take_while(|inner| *inner != folder).try_for_each(fs::remove_dir);
         }
         Ok(())
     }

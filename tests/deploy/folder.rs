@@ -1,6 +1,6 @@
 //! Who gets which secret, what a second `deploy` keeps, and what is refused.
 
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use super::{HOSTS, deploy, desk, output};
@@ -50,6 +50,31 @@ fn a_password_goes_only_to_the_hosts_whose_stages_use_it() {
     }
     let shown = desk.command("deploy pipeline.toml --to systemd --set WORD=sesame").envs(variables).output().unwrap();
     assert!(String::from_utf8_lossy(&shown.stderr).contains("`--set WORD` holds a login"));
+    output(desk.command("deploy pipeline.toml --to systemd --set seed=2").envs(variables));
+
+    // This password is also in the part of the address that is shown.
+    output(desk.command("deploy pipeline.toml --to systemd").envs(variables).env("WORD", "mqtt"));
+    let has_word = |host: &&str| desk.read(&format!("deploy/systemd/{host}/environment")).contains("mqtt");
+    assert_eq!(Vec::from_iter(HOSTS.into_iter().filter(has_word)), ["trainers"]);
+
+    desk.write("pipeline.toml", desk.read("pipeline.toml").replace("${WORD}", "sesame"));
+    let written = desk.command("deploy pipeline.toml --to systemd").envs(variables).output().unwrap();
+    assert!(String::from_utf8_lossy(&written.stderr).contains("every host would get the password at `mqtt_sink/"));
+    desk.write("pipeline.toml", desk.read("pipeline.toml").replace(":sesame", ""));
+    output(desk.command("deploy pipeline.toml --to systemd").envs(variables));
+}
+
+#[test]
+fn a_second_deploy_keeps_the_folders_that_containers_have_mounted() {
+    let desk = Desk::with(TINY);
+    desk.write("scripts/a.py", "");
+    desk.succeed("deploy pipeline.toml --to compose --include scripts");
+    let mounted = std::fs::File::open(desk.path("deploy/compose/pipeline/scripts")).unwrap();
+    let before = desk.read("deploy/compose/compose.yaml");
+    std::fs::rename(desk.path("scripts/a.py"), desk.path("scripts/b.py")).unwrap();
+    desk.succeed("deploy pipeline.toml --to compose --include scripts");
+    assert_ne!(mounted.metadata().unwrap().nlink(), 0);
+    assert_ne!(desk.read("deploy/compose/compose.yaml"), before);
 }
 
 #[test]
@@ -89,6 +114,7 @@ fn what_could_not_run_is_refused_with_its_cause() {
     refused(&hosts("a.address = 'x:1'\nb.address = 'x:2'"), "--to kubernetes", "no Service can be called x");
     desk.succeed("deploy here/pipeline.toml --to systemd --out here/deploy");
     refused(&two, "--to systemd --include here", "every host would get the keys");
+    refused(&two, "--to compose --include here/deploy/systemd", "every host would get the keys");
 
     desk.write("variables.toml", "");
     refused(&format!("variables = '../variables.toml'\n{TINY}"), "--to systemd", "move here/../variables.toml there");
