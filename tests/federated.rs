@@ -115,6 +115,13 @@ fn a_plan_that_would_take_readings_out_of_a_home_is_refused() {
     }
 }
 
+#[test]
+fn predictions_may_leave_a_home_whose_evaluator_has_replicas() {
+    let desk =
+        Desk::with(&format!("{SMALL}evaluator.replicas = 2\n[stages.discard]\ninputs = ['federated.evaluator']"));
+    desk.succeed("check pipeline.toml --set hosts.cloud.address=elsewhere:7447");
+}
+
 /// Homes whose rounds differ in time and number. One has no labels, one has a single class, and one comes months later.
 fn uneven_homes(added: &str) -> Desk {
     let homes = "[hosts]\ncloud.address = 'cloud:7447'\nalder.houses = ['a', 'b']\nbirch.houses = ['c']\n\

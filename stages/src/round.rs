@@ -11,6 +11,8 @@ use crate::routine::Routine;
 
 /// The key of the model that houses share.
 pub(crate) const SHARED: &str = "";
+/// In one batch.
+pub(crate) const MOST_ROWS: usize = 10_000;
 
 pub(crate) fn message(key: &Key, time: Time, message: &impl Serialize) -> Result<Record, Error> {
     Ok(Record::new(key.clone(), time, vec![Value::pack(message)?]))

@@ -32,7 +32,10 @@ impl Compiler<'_> {
     /// Reports the first leak, since the other homes would only repeat it.
     pub(super) fn check_privacy(&mut self) {
         let has_result = |node: &&Node| node.outlets.iter().any(|outlet| outlet.kept);
-        let predicting: BTreeSet<_> = self.nodes.iter().filter(has_result).map(|node| &node.kind).collect();
+        // Of replicas, it is their gatherer that has the result.
+        let stages: BTreeSet<_> = self.nodes.iter().filter(has_result).map(|node| &node.stage).collect();
+        let own = self.nodes.iter().filter(|node| !node.helper && stages.contains(&node.stage));
+        let predicting: BTreeSet<_> = own.map(|node| &node.kind).collect();
         let predicts = |node: &usize| predicting.contains(&self.nodes[*node].kind) && !self.nodes[*node].helper;
         let exits = (0..self.nodes.len()).filter(predicts).chain(self.private.iter().copied()).collect();
         let mut homes = self.hosts.iter().filter(|host| self.is_private(host));

@@ -14,7 +14,8 @@ pub(super) type Item = Spanned<DeValue<'static>>;
 pub(super) type Scope = BTreeMap<String, Item>;
 
 /// The keys of a pipeline besides its stages.
-const TOP_KEYS: [&str; 7] = ["seed", "retention_mb", "backlog_mb", "mlflow", "libraries", "variables", "stages"];
+const TOP_KEYS: [&str; 8] =
+    ["seed", "retention_mb", "backlog_mb", "mlflow", "libraries", "variables", "hosts", "stages"];
 /// All that variables may add to a pipeline, since composites can double a value at each level.
 const MOST_BYTES: usize = 16 << 20;
 

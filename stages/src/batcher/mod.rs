@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use self::history::History;
 use self::schedule::{Every, Point, Schedule};
-use crate::round::{Brief, Case, Job, Occasion, Round, SHARED, message, trainers};
+use crate::round::{Brief, Case, Job, MOST_ROWS, Occasion, Round, SHARED, message, trainers};
 use crate::routine::{Routine, Slot};
 use crate::{Example, Stream};
 
@@ -65,7 +65,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let settings: Settings = draft.settings()?;
     let is_positive = !matches!(settings.every, Every::Time(Span::ZERO) | Every::LabelledRows(0));
     draft.require(is_positive, "every", "above zero");
-    draft.require((20..=10_000).contains(&settings.rows), "rows", "from 20 to 10,000");
+    draft.require((20..=MOST_ROWS).contains(&settings.rows), "rows", "from 20 to 10,000");
     draft.require((2..=20).contains(&settings.folds), "folds", "from 2 to 20");
     draft.require(settings.half_life >= Span::hours(1), "half_life", "at least \"1h\"");
     let (schema, stream): (_, Stream) = draft.only("examples")?;

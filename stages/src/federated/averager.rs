@@ -13,7 +13,7 @@ use crate::round::{SHARED, message};
 pub const KIND: Kind = Kind::new::<Settings>("averager", plan, open).reads(&["updates"]);
 
 /// No batcher cuts a larger batch, so no update may count for more.
-const MOST_EXAMPLES: u32 = 10_000;
+const MOST_EXAMPLES: u32 = crate::round::MOST_ROWS as u32;
 
 /// Averages the weights of a `federated_trainer` over all homes, each by its number of examples.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]

@@ -54,7 +54,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
         known.into_iter().filter(|model| names.iter().any(|name| name == model.kind().name())).collect();
     let rule = "a list of `lr`, `mlp` or both, since only they have weights to average";
     draft.require(!chosen.is_empty() && chosen.len() == names.len(), "models", rule);
-    draft.require((2..=10_000).contains(&min_rows), "min_rows", "from 2 to 10,000");
+    draft.require((2..=crate::round::MOST_ROWS as u32).contains(&min_rows), "min_rows", "from 2 to 10,000");
     let feedback = draft.table().get_ref().get("feedback").and_then(|own| own.get_ref().as_array());
     draft.require(
         feedback.is_some_and(|own| own.len() == 1),
