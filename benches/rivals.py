@@ -24,12 +24,13 @@ from sklearn.metrics import matthews_corrcoef
 from models import LABEL, Score, mixture, scores
 
 ROOT = Path(__file__).resolve().parents[1]
-# The likely fastest is first, since the others are stopped once they have taken longer.
+# The likely fastest is first. Once one has finished, another is stopped as soon as it can neither beat that one nor come
+# within the target's ratio of ours.
 PEERS = {
     "lr": ["sklearnex", "sklearn", "linfa", "smartcore"],
     "svm": ["sklearnex", "sklearn", "linfa", "smartcore"],
     "knn": ["sklearnex", "sklearn", "smartcore"],
-    "tree": ["sklearn", "smartcore", "linfa"],
+    "tree": ["smartcore", "sklearn", "linfa"],
     "forest": ["sklearnex", "sklearn", "smartcore", "linfa"],
     "mlp": ["sklearn"],
     "boost": ["lightgbm", "sklearn"],
@@ -45,7 +46,7 @@ def example(manifest: Path, name: str, *options: str) -> Path:
     return next(Path(own) for line in messages.splitlines() if (own := json.loads(line).get("executable")))
 
 
-def fastest(model: str, table: Path, features: int, rust: Path, patience: float) -> tuple[str, Score] | None:
+def fastest(model: str, table: Path, features: int, rust: Path, patience: float, ours: float) -> tuple[str, Score] | None:
     labels, best = np.fromfile(table, dtype="<f4")[features :: features + 1] > 0.5, None
     for library in PEERS[model]:
         program = [rust] if library in ["linfa", "smartcore"] else [sys.executable, ROOT / "benches/peers/learners.py"]
@@ -54,7 +55,7 @@ def fastest(model: str, table: Path, features: int, rust: Path, patience: float)
                 [str(word) for word in [*program, library, model, table, features]],
                 capture_output=True,
                 check=False,
-                timeout=patience + START_SECONDS,
+                timeout=(min(patience, LEAST_RATIO * ours) if best else patience) + START_SECONDS,
                 preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES)),
             )
         except subprocess.TimeoutExpired:
@@ -108,12 +109,13 @@ def main() -> int:
             table.astype({LABEL: int}).to_csv(csv, index=False)
             np.ascontiguousarray(table.to_numpy()).tofile(raw)
             for model in args.models.split(","):
-                found = fastest(model, raw, features, rust, args.patience)
-                if not found:
-                    print(f"{shape:12}{model:7}no peer finished in {args.patience:.0f} s", flush=True)
-                    continue
                 train = ["train", csv, "--label", LABEL, "--model", model, "--threads", "1", "--json"]
-                (library, peer), ours = found, scores([args.binary.resolve(), *map(str, train)])[model]
+                ours = scores([args.binary.resolve(), *map(str, train)])[model]
+                found = fastest(model, raw, features, rust, args.patience, ours.seconds)
+                if not found:
+                    print(f"{shape:12}{model:7}{'none in time':21}{ours.seconds:9.3f}", flush=True)
+                    continue
+                library, peer = found
                 ratio, gap = peer.seconds / ours.seconds, ours.mcc - peer.mcc
                 misses = [" SLOW" * (ratio < LEAST_RATIO), " WEAK" * bool(peer.mcc > LEAST_MCC and gap < -MCC_GAP)]
                 figures = f"{peer.seconds:9.3f}{ours.seconds:9.3f}{ratio:8.1f}{peer.mcc:10.3f}{gap:+8.3f}"

@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use super::grid::{Cells, Grid};
 use crate::{
     points::Points,
     vector::{LANES, Lanes},
@@ -11,14 +12,12 @@ const LEAF_BLOCKS: usize = 4;
 /// A k-d tree whose leaves hold blocks of sixteen points.
 #[derive(Clone, Debug)]
 pub(super) struct Index {
-    pub width: usize,
+    pub grid: Grid,
     /// The root is first.
     pub nodes: Vec<Node>,
     /// The points in the order of the leaves.
     pub order: Vec<u32>,
-    pub blocks: Vec<Lanes>,
-    /// The squared length of each point.
-    pub norms: Vec<Lanes>,
+    pub blocks: Vec<Cells>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,14 +40,10 @@ impl Index {
     pub fn new(points: &Points) -> Self {
         let (mut order, mut nodes): (Vec<u32>, _) = ((0..points.len() as u32).collect(), Vec::new());
         divide(points, &mut order, 0, &mut nodes);
-        let rows = || order.iter().map(|&point| points.row(point as usize));
-        let (blocks, norms) = (Lanes::blocks(rows(), points.width), Lanes::pack(rows().map(norm)));
-        Self { width: points.width, nodes, order, blocks, norms }
+        let grid = Grid::new(points.width);
+        let blocks = grid.blocks(order.iter().map(|&point| points.row(point as usize)));
+        Self { grid, nodes, order, blocks }
     }
-}
-
-pub(super) fn norm(row: &[f32]) -> f32 {
-    row.iter().map(|value| value * value).sum()
 }
 
 /// Adds the node that holds `members`, and those below it, and returns its position.

@@ -1,5 +1,6 @@
 //! A vote among the exact nearest rows, by Euclidean distance.
 
+mod grid;
 mod index;
 mod search;
 
@@ -111,7 +112,8 @@ impl Head for Knn {
     fn predict(&self, rows: Points) -> Vec<f32> {
         let index = self.index.get_or_init(|| Index::new(&self.points));
         let k = self.k.min(self.votes.len());
-        search::nearest(index, &self.scaler.apply(rows), k).chunks_exact(k).map(|found| self.tally(found)).collect()
+        let nearest = search::nearest(&self.points, index, &self.scaler.apply(rows), k);
+        nearest.chunks_exact(k).map(|found| self.tally(found)).collect()
     }
 
     fn export(&self, graph: &mut Graph, rows: &Tensor, features: usize) -> Tensor {

@@ -3,13 +3,22 @@
 //! With few columns the tree rules out most leaves. With many it rules out little, and the queries that reach a leaf
 //! together turn its scan into a matrix product.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{i32x16, prelude::*};
 
-use super::index::{Index, Node, norm};
+use super::{
+    grid::{Pair, closeness},
+    index::{Index, Node},
+};
 use crate::{
     points::Points,
-    vector::{LANES, Lanes, PORTABLE, TILE, Vector, distances, dots, vectorised},
+    vector::{LANES, Lanes, Vector, vectorised},
 };
+
+/// Queries that are screened side by side.
+const TILE: usize = 4;
+/// Boxes are no longer tried once this many have been, if under one in [`WORTHWHILE`] was ruled out.
+const TRIAL: usize = 1024;
+const WORTHWHILE: usize = 64;
 
 /// Ordered by distance and then by point, so that the order in which points are met does not matter.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -18,30 +27,42 @@ pub(super) struct Neighbour {
     pub point: u32,
 }
 
-/// The `k` nearest points to each of `queries`, nearest first.
-pub(super) fn nearest(index: &Index, queries: &Points, k: usize) -> Vec<Neighbour> {
+/// The `k` nearest of the index's `points` to each of `queries`, nearest first.
+pub(super) fn nearest(points: &Points, index: &Index, queries: &Points, k: usize) -> Vec<Neighbour> {
+    let mut rounded = Vec::with_capacity(queries.len() * index.grid.pairs);
     let mut search = Search {
+        points,
         index,
         queries,
         packed: queries.rows().flat_map(|row| Lanes::pack(row.iter().copied())).collect(),
-        norms: queries.rows().map(norm).collect(),
+        norms: queries.rows().map(|row| index.grid.round(row, &mut rounded)).collect(),
+        rounded,
+        bars: vec![i32::MIN; queries.len()],
         k,
         found: vec![Neighbour { distance: f32::INFINITY, point: u32::MAX }; queries.len() * k],
-        caution: 1.0 - 4.0 * (index.width + 4) as f32 * f32::EPSILON,
+        caution: 1.0 - 4.0 * (points.width + 4) as f32 * f32::EPSILON,
+        tried: 0,
+        ruled_out: 0,
     };
     search.start(0, &mut (0..queries.len()).collect::<Vec<_>>());
     search.found
 }
 
 struct Search<'a> {
+    points: &'a Points,
     index: &'a Index,
     queries: &'a Points,
     packed: Vec<Lanes>,
-    norms: Vec<f32>,
+    /// Each query on the grid, its squared length there, and how close a point must be to be worth measuring.
+    rounded: Vec<Pair>,
+    norms: Vec<i32>,
+    bars: Vec<i32>,
     k: usize,
     found: Vec<Neighbour>,
     /// Lowers a bound by more than rounding can have raised it, so that no true neighbour is ruled out.
     caution: f32,
+    tried: usize,
+    ruled_out: usize,
 }
 
 impl Search<'_> {
@@ -63,11 +84,15 @@ impl Search<'_> {
     /// Searches below a node for those queries that it might serve better.
     fn sweep(&mut self, position: usize, queries: &mut [usize]) {
         let node = &self.index.nodes[position];
-        let hopeful = vectorised!(simd => move_to_front(
-            queries,
-            #[inline(always)]
-            |query| self.distance_to_box(simd, node, query) * self.caution <= self.reach(query)
-        ));
+        let mut hopeful = queries.len();
+        if self.tried < TRIAL.max(self.ruled_out * WORTHWHILE) {
+            hopeful = vectorised!(simd => move_to_front(
+                queries,
+                #[inline(always)]
+                |query| self.distance_to_box(simd, node, query) * self.caution <= self.reach(query)
+            ));
+            (self.tried, self.ruled_out) = (self.tried + queries.len(), self.ruled_out + queries.len() - hopeful);
+        }
         match (node.fork, &mut queries[..hopeful]) {
             (_, []) => {}
             (Some(fork), queries) => fork.children.into_iter().for_each(|child| self.sweep(child, queries)),
@@ -82,47 +107,41 @@ impl Search<'_> {
                 self.screen(simd, leaf, tile);
             }
             for &query in rest {
-                for block in leaf.blocks.clone() {
-                    self.measure(simd, block, query);
-                }
+                self.screen(simd, leaf, &[query]);
             }
         });
     }
 
-    /// Dot products cost half as much as distances but round worse, so they only pick the blocks worth measuring.
     #[inline(always)]
-    fn screen<S: Simd>(&mut self, simd: S, leaf: &Node, tile: &[usize; TILE]) {
-        let (index, queries) = (self.index, self.queries);
-        let rows = tile.map(|query| queries.row(query));
+    fn screen<S: Simd, const N: usize>(&mut self, simd: S, leaf: &Node, tile: &[usize; N]) {
+        let (Index { grid, blocks, .. }, size) = (self.index, 1 + self.index.grid.pairs);
         for block in leaf.blocks.clone() {
-            let dots = dots(simd, &index.blocks[block * index.width..][..index.width], rows);
-            let norms = index.norms[block].load(simd);
-            let mut hopeful = [false; TILE];
-            for (slot, &query) in tile.iter().enumerate() {
-                let bounds = dots[slot].mul_add(-2.0, (norms + self.norms[query]) * self.caution);
-                hopeful[slot] = bounds.simd_le(self.reach(query)).any_true();
+            let mut rows: [&[Pair]; N] = [&[]; N];
+            for slot in 0..N {
+                rows[slot] = &self.rounded[tile[slot] * grid.pairs..];
             }
-            for (slot, &query) in tile.iter().enumerate() {
-                if hopeful[slot] {
-                    self.measure(simd, block, query);
+            let sums = closeness(simd, &blocks[block * size..][..size], rows);
+            for slot in 0..N {
+                if sums[slot].simd_gt(self.bars[tile[slot]]).any_true() {
+                    self.measure(sums[slot], block, tile[slot]);
                 }
             }
         }
     }
 
+    /// `left` is the closeness of a block's points. The closest is taken first, which soon puts the others out of reach.
     #[inline(always)]
-    fn measure<S: Simd>(&mut self, simd: S, block: usize, query: usize) {
-        let Index { width, blocks, order, .. } = self.index;
-        let [distances] =
-            distances::<PORTABLE, S, 1>(simd, &blocks[block * width..][..*width], [self.queries.row(query)]);
-        let mut lanes = distances.simd_le(self.reach(query)).to_bitmask();
-        let found = &mut self.found[query * self.k..][..self.k];
-        while lanes != 0 {
-            let lane = lanes.trailing_zeros() as usize;
-            // The last block may be partly empty.
-            let Some(&point) = order.get(block * LANES + lane) else { break };
-            insert(found, Neighbour { distance: distances[lane], point });
-            lanes &= (lanes - 1) & distances.simd_le(found[found.len() - 1].distance).to_bitmask();
+    fn measure<S: Simd>(&mut self, mut left: i32x16<S>, block: usize, query: usize) {
+        let lanes = i32x16::load_array(left.simd, std::array::from_fn(|lane| lane as i32));
+        while left.simd_gt(self.bars[query]).any_true() {
+            let lane = left.simd_eq(left.reduce_max()).to_bitmask().trailing_zeros();
+            left = lanes.simd_eq(lane as i32).select(i32x16::splat(left.simd, i32::MIN), left);
+            let point = self.index.order[block * LANES + lane as usize];
+            // Added column by column, as an exported graph does.
+            let columns = self.points.row(point as usize).iter().zip(self.queries.row(query));
+            let distance = columns.fold(0.0, |sum, (a, b)| (a - b) * (a - b) + sum);
+            insert(&mut self.found[query * self.k..][..self.k], Neighbour { distance, point });
+            self.bars[query] = self.index.grid.bar(self.norms[query], self.reach(query));
         }
     }
 

@@ -84,7 +84,12 @@ impl Column {
         let mut counts = vec![0; column.values.len()];
         ranks().zip(&sample.counts).for_each(|(rank, &count)| counts[rank] += count as usize);
         counts[usize::from(MISSING)] = 0;
-        let present: Vec<usize> = (0..counts.len()).filter(|&rank| counts[rank] > 0).collect();
+        let (mut present, mut found) = (vec![0; counts.len()], 0);
+        for (rank, &count) in counts.iter().enumerate() {
+            present[found] = rank;
+            found += usize::from(count > 0);
+        }
+        present.truncate(found);
 
         // A value that fills a bin by itself must not take bins from the rarer ones.
         let fair_share = counts.iter().sum::<usize>().div_ceil(most);

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use fearless_simd::{f32x4, prelude::*};
+use fearless_simd::{f32x4, prelude::*, u32x8};
 
 use super::{
     bins::{Column, MISSING},
     cut::{Split, Sums, load},
-    scatter::scatter,
+    scatter::AHEAD,
     tree::{Node, Tree},
 };
 use crate::vector::vectorised;
@@ -147,18 +147,28 @@ fn partition(rows: &mut [u32], spare: &mut [u32], column: &Column, below: u16, m
     const _: () = assert!(MISSING == 0);
     let shift = u16::from(missing_above);
     let (last, bins) = (below - shift, &column.bins[..]);
-    let (mut lower, mut upper) = (0, 0);
-    let spare = &mut spare[..rows.len()];
-    spare.copy_from_slice(rows);
-    scatter(
-        spare,
-        |row| usize::from(bins[row as usize].wrapping_sub(shift) <= last),
-        |row, is_lower| {
-            // Writing to both ends is cheaper than a branch that cannot be predicted.
-            (rows[lower], rows[rows.len() - 1 - upper]) = (row, row);
-            (lower, upper) = (lower + is_lower, upper + 1 - is_lower);
-        },
-    );
-    rows[lower..].reverse();
+    let is_lower = |row: u32| bins[row as usize].wrapping_sub(shift) <= last;
+    let (mut lower, mut upper, whole) = (0, 0, rows.len() / AHEAD * AHEAD);
+    // Writing to both sides is cheaper than a branch that cannot be predicted.
+    vectorised!(simd => {
+        for start in (0..whole).step_by(AHEAD) {
+            let group = u32x8::from_slice(simd, &rows[start..][..AHEAD]);
+            let mut found = [0; AHEAD];
+            for (bin, row) in found.iter_mut().zip(&rows[start..][..AHEAD]) {
+                *bin = u32::from(bins[*row as usize].wrapping_sub(shift));
+            }
+            let are_lower = u32x8::load_array(simd, found).simd_le(u32::from(last));
+            group.compress(are_lower).store_slice(&mut rows[lower..][..AHEAD]);
+            group.compress(!are_lower).store_slice(&mut spare[upper..][..AHEAD]);
+            let count = are_lower.to_bitmask().count_ones() as usize;
+            (lower, upper) = (lower + count, upper + AHEAD - count);
+        }
+    });
+    for at in whole..rows.len() {
+        let (row, count) = (rows[at], usize::from(is_lower(rows[at])));
+        (rows[lower], spare[upper]) = (row, row);
+        (lower, upper) = (lower + count, upper + 1 - count);
+    }
+    rows[lower..].copy_from_slice(&spare[..upper]);
     lower
 }

@@ -1,0 +1,90 @@
+//! Rows rounded to 16-bit integers, whose products cost half as much as those of floats and are exact.
+//!
+//! Clamping brings two rows no farther apart, and rounding moves each by at most half a step per column. So their
+//! distance on the grid is a bound that rules out most points, and never a true neighbour.
+
+use fearless_simd::{i16x32, i32x16, prelude::*};
+
+use crate::vector::LANES;
+
+/// Values are clamped to this many standard deviations.
+const EDGE: f32 = 16.0;
+
+/// Two neighbouring columns of a row.
+pub(super) type Pair = i32;
+
+/// One integer for each of sixteen rows.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+pub(super) struct Cells([i32; LANES]);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grid {
+    /// In a row.
+    pub pairs: usize,
+    /// Steps in a standard deviation: as many as leave no sum of products to overflow.
+    scale: f32,
+}
+
+impl Grid {
+    pub fn new(width: usize) -> Self {
+        Self { pairs: width.div_ceil(2), scale: ((1 << 28) as f32 / width as f32).sqrt().floor() / EDGE }
+    }
+
+    /// Appends a row's pairs, and gives its squared length.
+    pub fn round(&self, row: &[f32], to: &mut Vec<Pair>) -> i32 {
+        // A sum of this size has no bits for a fraction, so its lowest bits hold the rounded value.
+        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+        let step = |value: f32| (value.clamp(-EDGE, EDGE) * self.scale + ROUNDER).to_bits() as i16;
+        let (pairs, last) = row.as_chunks();
+        let mut norm = 0;
+        let mut pack = |pair: [f32; 2]| {
+            let [low, high] = pair.map(step);
+            norm += i32::from(low).pow(2) + i32::from(high).pow(2);
+            i32::from(high) << 16 | i32::from(low.cast_unsigned())
+        };
+        to.extend(pairs.iter().map(|pair| pack(*pair)));
+        to.extend(last.iter().map(|value| pack([*value, 0.0])));
+        norm
+    }
+
+    /// Transposes each sixteen rows into a block: less half their squared lengths, and then their pairs.
+    pub fn blocks<'a>(&self, rows: impl ExactSizeIterator<Item = &'a [f32]>) -> Vec<Cells> {
+        let (mut blocks, mut pairs) =
+            (vec![Cells::default(); rows.len().div_ceil(LANES) * (1 + self.pairs)], Vec::new());
+        for (at, row) in rows.enumerate() {
+            let start = -(self.round(row, &mut pairs) / 2);
+            let block = &mut blocks[at / LANES * (1 + self.pairs)..];
+            // No row is close to a lane that stays empty.
+            block[0].0[at % LANES..].fill(i32::MIN);
+            block[0].0[at % LANES] = start;
+            block[1..].iter_mut().zip(pairs.drain(..)).for_each(|(cells, pair)| cells.0[at % LANES] = pair);
+        }
+        blocks
+    }
+
+    /// What [`closeness`] exceeds for each point within the squared distance `reach` of a row of this `norm`.
+    pub fn bar(&self, norm: i32, reach: f32) -> i32 {
+        let width = 2.0 * self.pairs as f64;
+        let rounding = 1.0 + (width + 4.0) * f64::from(f32::EPSILON);
+        let steps = f64::from(self.scale) * f64::from(reach).sqrt() * rounding + width.sqrt() + 1.0;
+        ((f64::from(norm) - steps * steps) / 2.0 - 2.0) as i32
+    }
+}
+
+/// For each of `rows` and each of a block's points, half of the row's squared length less their squared distance.
+#[inline(always)]
+pub(super) fn closeness<S: Simd, const N: usize>(simd: S, block: &[Cells], mut rows: [&[Pair]; N]) -> [i32x16<S>; N] {
+    let (mut sums, columns) = ([i32x16::load_array_ref(simd, &block[0].0); N], &block[1..]);
+    // Equal lengths let the compiler drop the bounds checks below.
+    for row in &mut rows {
+        *row = &row[..columns.len()];
+    }
+    for at in 0..columns.len() {
+        let column: i16x32<S> = i32x16::load_array_ref(simd, &columns[at].0).bitcast();
+        for (sum, row) in sums.iter_mut().zip(rows) {
+            *sum += simd.pairwise_dot_product_i16x32(column, i32x16::splat(simd, row[at]).bitcast());
+        }
+    }
+    sums
+}
