@@ -118,12 +118,7 @@ impl Setup {
                 links.wait(GREETING_INTERVAL);
             }
         });
-        Ok((
-            Box::new(move |message| {
-                drop(links.append(0, vec![(1, message)], Time::START).map(|()| links.tick(epoch.elapsed())))
-            }),
-            meter,
-        ))
+        Ok((Box::new(move |message| drop(links.append(0, vec![(1, message)], Time::START))), meter))
     }
 
     /// The near side listens where a side must, so that it can read the connection's counters.

@@ -50,16 +50,21 @@ impl Links {
         self.wire.get_or_init(|| wire);
     }
 
+    fn send(&self, link: usize, frame: Vec<u8>) {
+        if let Some(wire) = self.wire.get() {
+            wire(link, frame);
+        }
+    }
+
     /// Sends what is due on one link. The lock is held throughout, which keeps the frames in order.
     fn pump(&self, ends: &mut Ends, link: usize, now: Duration) {
-        let send = |frame| self.wire.get().map_or((), |wire| wire(link, frame));
         if let Some(ack) = ends.inbound.get_mut(&link).and_then(Receiver::poll) {
-            send(ack);
+            self.send(link, ack);
         }
         let Some(Outbound { log, sender, .. }) = ends.outbound.get_mut(&link) else { return };
         while let Some(polled) = sender.poll(&mut ends.logs[*log], now).transpose() {
             match polled {
-                Ok(frame) => send(frame),
+                Ok(frame) => self.send(link, frame),
                 Err(error) => {
                     (ends.failure, ends.news) = (Some(error), true);
                     return self.woken.notify_one();
@@ -114,12 +119,21 @@ impl Links {
         Some(delivery)
     }
 
-    /// Logs encoded batches, each with its number of records, and the promise that holds after them.
-    pub(crate) fn append(&self, log: usize, batches: Vec<(usize, Vec<u8>)>, watermark: Time) -> Result<(), Error> {
-        let log = &mut lock(&self.ends).logs[log];
-        batches.into_iter().try_for_each(|(count, bytes)| log.append(count, bytes))?;
-        log.watermark = watermark;
-        Ok(())
+    /// Sends and logs encoded batches, each with its number of records, and the promise that holds after them.
+    ///
+    /// Sending comes first, so that it waits for no disk. Nothing relies on an entry before a checkpoint has synced it.
+    pub(crate) fn append(&self, log: usize, mut batches: Vec<(usize, Vec<u8>)>, watermark: Time) -> Result<(), Error> {
+        let Ends { logs, outbound, .. } = &mut *lock(&self.ends);
+        let (own, last) = (&mut logs[log], batches.pop());
+        batches.into_iter().try_for_each(|(count, bytes)| own.append(count, bytes))?;
+        last.into_iter().for_each(|(count, bytes)| own.offer(count, bytes));
+        own.watermark = watermark;
+        for (link, Outbound { sender, .. }) in outbound.iter_mut().filter(|(_, outbound)| outbound.log == log) {
+            while let Some(frame) = sender.next_chunk(own)? {
+                self.send(*link, frame);
+            }
+        }
+        own.write()
     }
 
     /// The bytes of a log that its slowest consumer has yet to receive.

@@ -43,6 +43,8 @@ pub(crate) struct Log {
     extent: Extent,
     places: VecDeque<Place>,
     bytes: u64,
+    /// The last entry, while it is being sent ahead of its write.
+    unwritten: Option<Entry>,
     pub watermark: Time,
 }
 
@@ -140,7 +142,7 @@ impl Log {
     /// Opens a log as a checkpoint left it. Whatever came later, torn or whole, is made again by its stage.
     pub fn open(files: &Files, folder: PathBuf, kept: u64, segment_bytes: u64, extent: Extent) -> Result<Self, Error> {
         let (files, places, watermark) = (files.clone(), VecDeque::new(), Time::START);
-        let mut log = Self { files, folder, kept, segment_bytes, extent, places, bytes: 0, watermark };
+        let mut log = Self { files, folder, kept, segment_bytes, extent, places, bytes: 0, unwritten: None, watermark };
         log.trim(extent.start)?;
         log.files.cut_back(&log.path(extent.last_segment), extent.last_length)?;
         let mut next = extent.start;
@@ -213,7 +215,17 @@ impl Log {
 
     /// Adds an encoded batch of `count` records.
     pub fn append(&mut self, count: usize, bytes: Vec<u8>) -> Result<(), Error> {
-        let entry = Entry { first: self.extent.head, count: count as u32, bytes };
+        self.offer(count, bytes);
+        self.write()
+    }
+
+    /// Lets links read a batch that [`write`](Self::write) is about to add.
+    pub fn offer(&mut self, count: usize, bytes: Vec<u8>) {
+        self.unwritten = Some(Entry { first: self.extent.head, count: count as u32, bytes });
+    }
+
+    pub fn write(&mut self) -> Result<(), Error> {
+        let Some(entry) = self.unwritten.take() else { return Ok(()) };
         let sealed = FORMAT.seal(&entry)?;
         let (segment, offset) = match self.extent.last_length {
             length if length < self.segment_bytes => (self.extent.last_segment, length),
@@ -251,10 +263,13 @@ impl link::Log for Log {
     type Error = Error;
 
     fn head(&self) -> (u64, Time) {
-        (self.extent.head, self.watermark)
+        (self.unwritten.as_ref().map_or(self.extent.head, Entry::end), self.watermark)
     }
 
     fn entry(&mut self, record: u64) -> Result<Entry, Error> {
+        if let Some(entry) = self.unwritten.as_ref().filter(|entry| entry.first <= record) {
+            return Ok(entry.clone());
+        }
         let place = self.place(record).ok_or_else(|| Error::failed(format!("record {record} is not in the log")))?;
         let path = self.path(place.segment);
         let bytes = self.files.read_part(&path, place.offset, place.length)?.unwrap_or_default();

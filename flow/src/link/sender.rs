@@ -101,15 +101,19 @@ impl Sender {
 
     /// The next frame to send. Call it until it gives none.
     pub fn poll<L: Log>(&mut self, log: &mut L, now: Duration) -> Result<Option<Vec<u8>>, L::Error> {
-        let (head, watermark) = log.head();
-        let has_credit = self.in_flight.iter().map(|(_, cost)| cost).sum::<i64>() < self.credit;
-        match self.cursor {
-            Some(cursor) if cursor.records < head && has_credit => self.chunk(log, cursor).map(Some),
-            cursor => {
-                let watermark = cursor.is_some_and(|cursor| cursor.records >= head).then_some(watermark);
-                Ok(self.probe(watermark, self.received >= head && self.watermark_known >= watermark, now))
-            }
+        if let Some(frame) = self.next_chunk(log)? {
+            return Ok(Some(frame));
         }
+        let (head, watermark) = log.head();
+        let watermark = self.cursor.is_some_and(|cursor| cursor.records >= head).then_some(watermark);
+        Ok(self.probe(watermark, self.received >= head && self.watermark_known >= watermark, now))
+    }
+
+    /// The same, of the frames that carry records.
+    pub fn next_chunk<L: Log>(&mut self, log: &mut L) -> Result<Option<Vec<u8>>, L::Error> {
+        let has_credit = self.in_flight.iter().map(|(_, cost)| cost).sum::<i64>() < self.credit;
+        let cursor = self.cursor.filter(|cursor| cursor.records < log.head().0 && has_credit);
+        cursor.map(|cursor| self.chunk(log, cursor)).transpose()
     }
 
     fn chunk<L: Log>(&mut self, log: &mut L, cursor: Position) -> Result<Vec<u8>, L::Error> {
