@@ -22,7 +22,7 @@ pub const KIND: Kind = Kind::new::<Described>("gateway", plan, open);
 
 pub const BY_HOMES: Spread = Spread::Never("a gateway's houses are divided by giving them to homes");
 
-/// Up to this many houses each have a process. More share one.
+/// Up to this many houses each have a node, and so a link that is measured. More share one.
 const APART: usize = 32;
 
 /// Turns readings into one row per house and step.
@@ -78,7 +78,7 @@ fn member(houses: &Houses, feed: Feed, dataset: Option<&Dataset>, layout: &Layou
         recipe.extend(json!(layout).as_object().cloned().unwrap_or_default());
     }
     let name = if let [(house, _)] = &houses[..] { Some(house.clone()) } else { None };
-    Member { name, spread: BY_HOMES, ..Member::new(&feed, [Port::new("rows", stream.rows())]) }
+    Member { name, apart: false, spread: BY_HOMES, ..Member::new(&feed, [Port::new("rows", stream.rows())]) }
 }
 
 /// Members that need no files: simulated houses, or a stand-in for a public set in a plan that is only looked at.

@@ -65,6 +65,8 @@ pub struct Member {
     pub feeds: Vec<Feed>,
     /// Whether the run goes on if this member keeps failing.
     pub dispensable: bool,
+    /// Whether it has a process of its own, or shares its stage's with the other members.
+    pub apart: bool,
     /// All that its state depends on. It keeps its state through an edit that leaves this as it is.
     pub basis: serde_json::Value,
     /// An input port whose records are given the time at which they arrive, so that merging never waits for them.
@@ -88,6 +90,7 @@ impl Member {
             ports: ports.into(),
             feeds: Vec::new(),
             dispensable: false,
+            apart: true,
             basis,
             unawaited: None,
             merged: false,

@@ -39,8 +39,9 @@ impl Compiler<'_> {
     pub(super) fn names(&self, stage: usize, place: Place, member: &Member, part: &str) -> (String, String) {
         let declared = &self.stages[stage];
         let name = member.name.as_ref().map_or(declared.name.into(), |member| format!("{}.{member}", declared.name));
-        let part = |whole: &String| if part.is_empty() { whole.clone() } else { format!("{whole}.{part}") };
-        (place.node(&part(&name)), place.process(&part(declared.wiring.process.as_ref().unwrap_or(&name))))
+        let process = declared.wiring.process.as_deref().unwrap_or(if member.apart { &name } else { declared.name });
+        let part = |whole: &str| if part.is_empty() { whole.into() } else { format!("{whole}.{part}") };
+        (place.node(&part(&name)), place.process(&part(process)))
     }
 
     /// Adds a member's nodes, and gives those that other stages read.
