@@ -25,8 +25,7 @@ pub struct Format {
 
 impl Format {
     pub fn seal(&self, body: &impl Serialize) -> Result<Vec<u8>, Error> {
-        let mut sealed = vec![0; HEADER];
-        postcard::to_extend(body, &mut sealed)?;
+        let mut sealed = postcard::to_vec(&([0_u8; HEADER], body))?;
         let (header, body) = sealed.split_at_mut(HEADER);
         let length = u32::try_from(body.len()).map_err(|_| Error::failed(format!("a {} exceeds 4 GB", self.name)))?;
         header[..4].copy_from_slice(&self.magic);

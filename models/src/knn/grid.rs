@@ -1,14 +1,14 @@
 //! Rows rounded to 16-bit integers, whose products cost half as much as those of floats and are exact.
 //!
-//! Clamping brings two rows no farther apart, and rounding moves each by at most half a step per column. So their
-//! distance on the grid is a bound that rules out most points, and never a true neighbour.
+//! Rounding moves a row by at most half a step per column. So distances on the grid give a bound that rules out most
+//! points, and never a true neighbour.
 
 use fearless_simd::{i16x32, i32x16, prelude::*};
 
-use crate::vector::LANES;
+use crate::{points::Points, vector::LANES};
 
-/// Values are clamped to this many standard deviations.
-const EDGE: f32 = 16.0;
+/// The most steps in a row's length, which leaves no sum of products to overflow.
+const LONGEST: f32 = 23_000.0;
 
 /// Two neighbouring columns of a row.
 pub(super) type Pair = i32;
@@ -18,24 +18,44 @@ pub(super) type Pair = i32;
 #[repr(align(64))]
 pub(super) struct Cells([i32; LANES]);
 
+/// How a query was rounded.
+#[derive(Clone, Copy)]
+pub(super) struct Rounding {
+    /// One that lies beyond all points takes steps that are longer by this power of two.
+    pub shift: u32,
+    /// Its squared length, in its own steps.
+    norm: i32,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Grid {
     /// In a row.
     pub pairs: usize,
-    /// Steps in a standard deviation: as many as leave no sum of products to overflow.
+    /// Steps in a standard deviation.
     scale: f32,
 }
 
+fn length(row: &[f32]) -> f32 {
+    row.iter().map(|value| value * value).sum::<f32>().sqrt()
+}
+
 impl Grid {
-    pub fn new(width: usize) -> Self {
-        Self { pairs: width.div_ceil(2), scale: ((1 << 28) as f32 / width as f32).sqrt().floor() / EDGE }
+    pub fn new(points: &Points) -> Self {
+        let longest = points.rows().map(length).fold(1.0, f32::max);
+        Self { pairs: points.width.div_ceil(2), scale: LONGEST / longest }
+    }
+
+    /// Appends a query's pairs.
+    pub fn round_query(&self, row: &[f32], to: &mut Vec<Pair>) -> Rounding {
+        let shift = ((length(row) * self.scale / LONGEST).ceil() as u32).next_power_of_two().ilog2();
+        Rounding { shift, norm: Self { scale: self.scale / (1_u32 << shift) as f32, ..*self }.round(row, to) }
     }
 
     /// Appends a row's pairs, and gives its squared length.
-    pub fn round(&self, row: &[f32], to: &mut Vec<Pair>) -> i32 {
+    fn round(&self, row: &[f32], to: &mut Vec<Pair>) -> i32 {
         // A sum of this size has no bits for a fraction, so its lowest bits hold the rounded value.
         const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-        let step = |value: f32| (value.clamp(-EDGE, EDGE) * self.scale + ROUNDER).to_bits() as i16;
+        let step = |value: f32| (value * self.scale + ROUNDER).to_bits() as i16;
         let (pairs, last) = row.as_chunks();
         let mut norm = 0;
         let mut pack = |pair: [f32; 2]| {
@@ -55,27 +75,34 @@ impl Grid {
         for (at, row) in rows.enumerate() {
             let start = -(self.round(row, &mut pairs) / 2);
             let block = &mut blocks[at / LANES * (1 + self.pairs)..];
-            // No row is close to a lane that stays empty.
-            block[0].0[at % LANES..].fill(i32::MIN);
             block[0].0[at % LANES] = start;
             block[1..].iter_mut().zip(pairs.drain(..)).for_each(|(cells, pair)| cells.0[at % LANES] = pair);
         }
         blocks
     }
 
-    /// What [`closeness`] exceeds for each point within the squared distance `reach` of a row of this `norm`.
-    pub fn bar(&self, norm: i32, reach: f32) -> i32 {
-        let width = 2.0 * self.pairs as f64;
-        let rounding = 1.0 + (width + 4.0) * f64::from(f32::EPSILON);
-        let steps = f64::from(self.scale) * f64::from(reach).sqrt() * rounding + width.sqrt() + 1.0;
-        ((f64::from(norm) - steps * steps) / 2.0 - 2.0) as i32
+    /// What [`closeness`] exceeds for each point within the squared distance `reach` of a query.
+    pub fn bar(&self, Rounding { shift, norm }: Rounding, reach: f32) -> i32 {
+        let (width, step) = (2.0 * self.pairs as f64, f64::from(1_u32 << shift));
+        let (caution, moved) = (1.0 + (width + 4.0) * f64::from(f32::EPSILON), 0.51 * (1.0 + step) * width.sqrt());
+        let steps = f64::from(self.scale) * f64::from(reach).sqrt() * caution + moved;
+        ((f64::from(norm) * step - steps * steps / step) / 2.0 - 3.0) as i32
     }
 }
 
-/// For each of `rows` and each of a block's points, half of the row's squared length less their squared distance.
+/// For each of `rows` and each of a block's points, half of the row's squared length less their squared distance. That
+/// is divided by the row's step, whose power of two is in `shifts`.
 #[inline(always)]
-pub(super) fn closeness<S: Simd, const N: usize>(simd: S, block: &[Cells], mut rows: [&[Pair]; N]) -> [i32x16<S>; N] {
+pub(super) fn closeness<S: Simd, const N: usize>(
+    simd: S,
+    block: &[Cells],
+    mut rows: [&[Pair]; N],
+    shifts: [u32; N],
+) -> [i32x16<S>; N] {
     let (mut sums, columns) = ([i32x16::load_array_ref(simd, &block[0].0); N], &block[1..]);
+    for slot in 0..N {
+        sums[slot] >>= shifts[slot];
+    }
     // Equal lengths let the compiler drop the bounds checks below.
     for row in &mut rows {
         *row = &row[..columns.len()];

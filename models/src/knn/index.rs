@@ -40,7 +40,7 @@ impl Index {
     pub fn new(points: &Points) -> Self {
         let (mut order, mut nodes): (Vec<u32>, _) = ((0..points.len() as u32).collect(), Vec::new());
         divide(points, &mut order, 0, &mut nodes);
-        let grid = Grid::new(points.width);
+        let grid = Grid::new(points);
         let blocks = grid.blocks(order.iter().map(|&point| points.row(point as usize)));
         Self { grid, nodes, order, blocks }
     }

@@ -6,7 +6,7 @@
 use fearless_simd::{i32x16, prelude::*};
 
 use super::{
-    grid::{Pair, closeness},
+    grid::{Pair, Rounding, closeness},
     index::{Index, Node},
 };
 use crate::{
@@ -35,7 +35,7 @@ pub(super) fn nearest(points: &Points, index: &Index, queries: &Points, k: usize
         index,
         queries,
         packed: queries.rows().flat_map(|row| Lanes::pack(row.iter().copied())).collect(),
-        norms: queries.rows().map(|row| index.grid.round(row, &mut rounded)).collect(),
+        roundings: queries.rows().map(|row| index.grid.round_query(row, &mut rounded)).collect(),
         rounded,
         bars: vec![i32::MIN; queries.len()],
         k,
@@ -53,9 +53,9 @@ struct Search<'a> {
     index: &'a Index,
     queries: &'a Points,
     packed: Vec<Lanes>,
-    /// Each query on the grid, its squared length there, and how close a point must be to be worth measuring.
+    /// Each query on the grid, how it was put there, and how close a point must be to be worth measuring.
     rounded: Vec<Pair>,
-    norms: Vec<i32>,
+    roundings: Vec<Rounding>,
     bars: Vec<i32>,
     k: usize,
     found: Vec<Neighbour>,
@@ -116,11 +116,12 @@ impl Search<'_> {
     fn screen<S: Simd, const N: usize>(&mut self, simd: S, leaf: &Node, tile: &[usize; N]) {
         let (Index { grid, blocks, .. }, size) = (self.index, 1 + self.index.grid.pairs);
         for block in leaf.blocks.clone() {
-            let mut rows: [&[Pair]; N] = [&[]; N];
+            let (mut rows, mut shifts): ([&[Pair]; N], _) = ([&[]; N], [0; N]);
             for slot in 0..N {
-                rows[slot] = &self.rounded[tile[slot] * grid.pairs..];
+                (rows[slot], shifts[slot]) =
+                    (&self.rounded[tile[slot] * grid.pairs..], self.roundings[tile[slot]].shift);
             }
-            let sums = closeness(simd, &blocks[block * size..][..size], rows);
+            let sums = closeness(simd, &blocks[block * size..][..size], rows, shifts);
             for slot in 0..N {
                 if sums[slot].simd_gt(self.bars[tile[slot]]).any_true() {
                     self.measure(sums[slot], block, tile[slot]);
@@ -136,12 +137,15 @@ impl Search<'_> {
         while left.simd_gt(self.bars[query]).any_true() {
             let lane = left.simd_eq(left.reduce_max()).to_bitmask().trailing_zeros();
             left = lanes.simd_eq(lane as i32).select(i32x16::splat(left.simd, i32::MIN), left);
-            let point = self.index.order[block * LANES + lane as usize];
+            // The last block may be partly empty.
+            let Some(&point) = self.index.order.get(block * LANES + lane as usize) else { continue };
             // Added column by column, as an exported graph does.
             let columns = self.points.row(point as usize).iter().zip(self.queries.row(query));
             let distance = columns.fold(0.0, |sum, (a, b)| (a - b) * (a - b) + sum);
-            insert(&mut self.found[query * self.k..][..self.k], Neighbour { distance, point });
-            self.bars[query] = self.index.grid.bar(self.norms[query], self.reach(query));
+            if distance <= self.reach(query) {
+                insert(&mut self.found[query * self.k..][..self.k], Neighbour { distance, point });
+                self.bars[query] = self.index.grid.bar(self.roundings[query], self.reach(query));
+            }
         }
     }
 
@@ -181,4 +185,39 @@ fn move_to_front(queries: &mut [usize], is_chosen: impl Fn(usize) -> bool) -> us
         chosen += usize::from(choose);
     }
     chosen
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+    use crate::Random;
+
+    #[test]
+    fn the_grid_hides_no_neighbour_of_near_far_or_repeated_rows() {
+        let mut random = Random::seed_from_u64(5);
+        for case in 0..120 {
+            let (width, k) = (1 + case % 5 * case % 61, 1 + case % 7);
+            let mut draw = |rows: usize, wildness: f32| {
+                let value = |_| match random.random_range(0..12) {
+                    0 => random.random_range(-1.0..1.0) * wildness.powf(random.random()),
+                    1..5 => random.random_range(0..3) as f32 * 1e-4,
+                    _ => random.random_range(-1.0..1.0),
+                };
+                Points { width, values: (0..rows * width).map(value).collect() }
+            };
+            let (points, queries) = (draw(7 + 3 * case, [1.0, 50.0, 1e6][case % 3]), draw(9, [1.0, 1e6][case % 2]));
+            let found = nearest(&points, &Index::new(&points), &queries, k);
+            for (query, found) in queries.rows().zip(found.chunks(k)) {
+                let distance = |row: &[f32]| row.iter().zip(query).map(|(a, b)| (a - b) * (a - b)).sum::<f32>();
+                let mut all: Vec<_> = points.rows().map(|row| distance(row).to_bits()).zip(0..).collect();
+                all.sort_unstable();
+                assert!(
+                    found.iter().map(|own| (own.distance.to_bits(), own.point)).eq(all.into_iter().take(k)),
+                    "{case}"
+                );
+            }
+        }
+    }
 }
