@@ -63,7 +63,7 @@ impl Pipeline {
     pub fn plan_to_run(&self, registry: &Registry) -> Result<Plan, Failure> {
         runtime::memory::set_thrifty(true);
         let plan = self.compile(registry, Surroundings { runs: true, ..Surroundings::default() })?;
-        runtime::memory::set_thrifty(plan.is_live());
+        runtime::memory::set_thrifty(runtime::memory::needs_thrift(&plan));
         Ok(plan)
     }
 

@@ -292,7 +292,7 @@ fn work(registry: &Registry, Work { folder, process, lane, local, network, paced
     if run.plan.is_live() && group().any(|node| node.dispensable) && !group().any(|node| node.live) {
         let _ = rustix::process::nice(10);
     }
-    memory::set_thrifty(run.plan.is_live());
+    memory::set_thrifty(memory::needs_thrift(&run.plan));
     let _claim = run.take_over(process)?;
     let room = if network.transport.batching { Room::default() } else { Room { batch: 1, ..Room::default() } };
     let mut worker = Worker::open(&run.plan, registry, process, run.files.clone(), room)?;
@@ -318,6 +318,7 @@ fn work(registry: &Registry, Work { folder, process, lane, local, network, paced
             thread::sleep(if links.tick(epoch.elapsed()) { PROBE_INTERVAL * leisure } else { greeting });
         }
     });
+    memory::release_code();
     drive(&run.plan, &mut worker, &control, epoch, paced, duty)
 }
 
@@ -339,6 +340,9 @@ fn drive(
     let (mut at_risk, mut checkpoint_cost, mut unreported) = (Duration::ZERO, Duration::ZERO, true);
     let (mut seen, mut clock) = (Vec::new(), (Time::START, None));
     let (mut untidy, mut busy, mut may_tidy) = (GATHERING, epoch, epoch);
+    let frees_at_once = memory::needs_thrift(plan) && !plan.is_live();
+    // Trainers work in a pool of threads.
+    let has_pool = worker.dataflow.standings().iter().any(|own| plan.nodes[own.node].dispensable);
     loop {
         let (began, stop) = (Instant::now(), control.stop.load(Ordering::Relaxed));
         if clock.1.is_none_or(|read: Instant| began - read >= FRESH) {
@@ -370,8 +374,11 @@ fn drive(
             (at_risk, unreported) = (at_risk + began.elapsed(), true);
             (untidy, busy) = (untidy + began.elapsed(), began);
         } else if untidy >= GATHERING && began - busy >= REST && began >= may_tidy && plan.is_live() {
-            memory::tidy();
+            memory::tidy(has_pool);
             (untidy, may_tidy) = (Duration::ZERO, began + TIDYING);
+        } else if untidy >= GATHERING && frees_at_once {
+            memory::release_free(has_pool);
+            untidy = Duration::ZERO;
         }
 
         let has_ended = !progress.done && worker.dataflow.has_ended();

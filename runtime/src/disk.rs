@@ -58,7 +58,11 @@ impl Disk for RealDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
+        // Freeing a large file takes milliseconds, and happens when it is last closed.
+        let large = File::open(path).ok().filter(|file| file.metadata().is_ok_and(|own| own.len() > 1 << 20));
+        fs::remove_file(path)?;
+        large.into_iter().for_each(|file| drop(std::thread::Builder::new().spawn(|| drop(file))));
+        Ok(())
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {

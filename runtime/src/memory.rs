@@ -1,11 +1,19 @@
-//! Keeps a live run small. The allocator holds on to freed memory, which speeds up a replay but serves no one in a
-//! process that rests for hours between bursts of work.
+//! Keeps a run small. Left alone, the allocator of each of its many processes holds on to all that it has ever needed.
 #![allow(unsafe_code, reason = "no safe interface reaches the program's own mappings")]
 
 use std::ffi::{c_int, c_long, c_void};
 use std::sync::OnceLock;
 
+use flow::plan::Plan;
 use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
+
+/// A replay of up to this many processes keeps its freed pages, which makes it about a fifth faster.
+const FEW: usize = 8;
+
+/// Whether a run of this plan should give back freed memory at once.
+pub fn needs_thrift(plan: &Plan) -> bool {
+    plan.is_live() || plan.processes().len() > FEW
+}
 
 /// Whether freed pages go back to the system at once. It should hold while a plan is made or read, since a used page that
 /// is handed out again stays in memory for as long as anything on it lives.
@@ -15,10 +23,17 @@ pub fn set_thrifty(is_thrifty: bool) {
     mimalloc::option_set(PURGE_DELAY, if is_thrifty { 0 } else { usual });
 }
 
-/// Also gives back what this thread and the pool's keep for themselves, and the code that has run so far.
-pub(crate) fn tidy() {
-    rayon::broadcast(|_| mimalloc::collect(true));
+/// Gives back what this thread keeps for itself, and so do the pool's. Asking those would start them if they are not in use.
+pub(crate) fn release_free(has_pool: bool) {
+    if has_pool {
+        rayon::broadcast(|_| mimalloc::collect(true));
+    }
     mimalloc::collect(true);
+}
+
+/// Also gives back the code that has run so far.
+pub(crate) fn tidy(has_pool: bool) {
+    release_free(has_pool);
     release_code();
 }
 
@@ -29,7 +44,7 @@ fn page_size() -> usize {
 
 /// Lets go of the pages of the program and its libraries that are never written. Most were needed only to start or to
 /// train. They stay in the system's file cache while it has room, and each comes back when it is next used.
-fn release_code() {
+pub(crate) fn release_code() {
     unsafe extern "C" fn release(file: *mut libc::dl_phdr_info, _: usize, _: *mut c_void) -> c_int {
         // SAFETY: the loader describes a file and its headers, and keeps them loaded during the call.
         let (base, segments) =

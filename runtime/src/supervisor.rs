@@ -130,7 +130,7 @@ pub fn supervise(
     watcher: &mut dyn Watcher,
 ) -> Result<Ending, Error> {
     let interrupted = interruption()?;
-    run.plan.is_live().then(crate::memory::tidy);
+    crate::memory::tidy(false);
     // Made here, before several processes ask for it at once.
     run.name()?;
     let state = run.files.path(layout::STATE);

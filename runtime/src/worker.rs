@@ -36,7 +36,7 @@ pub struct Room {
 
 impl Default for Room {
     fn default() -> Self {
-        Self { segment: 4 << 20, backlog: 16 << 20, batch: batch::MAX_RECORDS, piece: 1 << 20 }
+        Self { segment: 4 << 20, backlog: 16 << 20, batch: 1024, piece: 256 << 10 }
     }
 }
 
@@ -192,7 +192,7 @@ impl<'a> Worker<'a> {
         self.dataflow.exits.iter().any(|exit| exit.records.len() > self.room.batch / 2)
     }
 
-    /// Carries out the stages' effects, and logs their records. They are sent at the links' next tick.
+    /// Carries out the stages' effects, and sends and logs their records.
     pub fn flush(&mut self) -> Result<(), Error> {
         for (node, effect) in std::mem::take(&mut self.dataflow.effects) {
             self.written.entry(node).or_default().apply(

@@ -81,11 +81,24 @@ impl Grid {
         blocks
     }
 
+    /// The most that rounding can stretch a distance, and the most steps that it can add to one.
+    fn slack(&self, step: f64) -> (f64, f64) {
+        let width = 2.0 * self.pairs as f64;
+        (1.0 + (width + 4.0) * f64::from(f32::EPSILON), 0.51 * (1.0 + step) * width.sqrt())
+    }
+
+    /// The squared distance within which lie all points that have at least this [`closeness`] to a query.
+    pub fn reach(&self, Rounding { shift, norm }: Rounding, closeness: i32) -> f32 {
+        let step = f64::from(1_u32 << shift);
+        let ((stretch, moved), square) = (self.slack(step), f64::from(norm) * step - 2.0 * f64::from(closeness) + 2.0);
+        (((square.max(0.0) * step).sqrt() + moved) * stretch / f64::from(self.scale)).powi(2) as f32
+    }
+
     /// What [`closeness`] exceeds for each point within the squared distance `reach` of a query.
     pub fn bar(&self, Rounding { shift, norm }: Rounding, reach: f32) -> i32 {
-        let (width, step) = (2.0 * self.pairs as f64, f64::from(1_u32 << shift));
-        let (caution, moved) = (1.0 + (width + 4.0) * f64::from(f32::EPSILON), 0.51 * (1.0 + step) * width.sqrt());
-        let steps = f64::from(self.scale) * f64::from(reach).sqrt() * caution + moved;
+        let step = f64::from(1_u32 << shift);
+        let (stretch, moved) = self.slack(step);
+        let steps = f64::from(self.scale) * f64::from(reach).sqrt() * stretch + moved;
         ((f64::from(norm) * step - steps * steps / step) / 2.0 - 3.0) as i32
     }
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// Blocks in a leaf. Scanning this many costs about as much as deciding not to.
-const LEAF_BLOCKS: usize = 4;
+const LEAF_BLOCKS: usize = 8;
 
 /// A k-d tree whose leaves hold blocks of sixteen points.
 #[derive(Clone, Debug)]

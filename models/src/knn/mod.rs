@@ -3,12 +3,13 @@
 mod grid;
 mod index;
 mod search;
+mod shortlist;
 
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use self::{index::Index, search::Neighbour};
+use self::index::Index;
 use crate::{
     KnnSettings,
     model::Head,
@@ -69,9 +70,9 @@ impl Knn {
 
     /// A point with more rows than there are seats left fills those seats with its average vote, tilted towards the
     /// rarer class. A plain average would almost never let that class win among the many equal rows of a sensor.
-    fn tally(&self, neighbours: &[Neighbour]) -> f32 {
+    fn tally(&self, neighbours: &[u32]) -> f32 {
         let (mut seats, mut positive, mut negative) = (self.k as u32, 0.0, 0.0);
-        for vote in neighbours.iter().filter_map(|neighbour| self.votes.get(neighbour.point as usize)) {
+        for vote in neighbours.iter().filter_map(|neighbour| self.votes.get(*neighbour as usize)) {
             let seated = vote.rows.min(seats);
             let vote = if seated < vote.rows { vote.tilted(self.tie_odds) } else { *vote };
             let share = seated as f32 / vote.rows as f32;

@@ -3,15 +3,16 @@
 //! With few columns the tree rules out most leaves. With many it rules out little, and the queries that reach a leaf
 //! together turn its scan into a matrix product.
 
-use fearless_simd::{i32x16, prelude::*};
+use fearless_simd::prelude::*;
 
 use super::{
-    grid::{Pair, Rounding, closeness},
+    grid::{Pair, closeness},
     index::{Index, Node},
+    shortlist::Shortlist,
 };
 use crate::{
     points::Points,
-    vector::{LANES, Lanes, Vector, vectorised},
+    vector::{LANES, Lanes, Vector, set_bits, vectorised},
 };
 
 /// Queries that are screened side by side.
@@ -20,32 +21,22 @@ const TILE: usize = 4;
 const TRIAL: usize = 1024;
 const WORTHWHILE: usize = 64;
 
-/// Ordered by distance and then by point, so that the order in which points are met does not matter.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) struct Neighbour {
-    distance: f32,
-    pub point: u32,
-}
-
 /// The `k` nearest of the index's `points` to each of `queries`, nearest first.
-pub(super) fn nearest(points: &Points, index: &Index, queries: &Points, k: usize) -> Vec<Neighbour> {
+pub(super) fn nearest(points: &Points, index: &Index, queries: &Points, k: usize) -> Vec<u32> {
     let mut rounded = Vec::with_capacity(queries.len() * index.grid.pairs);
     let mut search = Search {
         points,
         index,
         queries,
         packed: queries.rows().flat_map(|row| Lanes::pack(row.iter().copied())).collect(),
-        roundings: queries.rows().map(|row| index.grid.round_query(row, &mut rounded)).collect(),
+        lists: queries.rows().map(|row| Shortlist::new(row, index.grid.round_query(row, &mut rounded), k)).collect(),
         rounded,
-        bars: vec![i32::MIN; queries.len()],
-        k,
-        found: vec![Neighbour { distance: f32::INFINITY, point: u32::MAX }; queries.len() * k],
         caution: 1.0 - 4.0 * (points.width + 4) as f32 * f32::EPSILON,
         tried: 0,
         ruled_out: 0,
     };
     search.start(0, &mut (0..queries.len()).collect::<Vec<_>>());
-    search.found
+    search.lists.into_iter().flat_map(|list| list.finish(&index.grid, points)).collect()
 }
 
 struct Search<'a> {
@@ -53,12 +44,9 @@ struct Search<'a> {
     index: &'a Index,
     queries: &'a Points,
     packed: Vec<Lanes>,
-    /// Each query on the grid, how it was put there, and how close a point must be to be worth measuring.
+    /// The queries on the grid.
     rounded: Vec<Pair>,
-    roundings: Vec<Rounding>,
-    bars: Vec<i32>,
-    k: usize,
-    found: Vec<Neighbour>,
+    lists: Vec<Shortlist<'a>>,
     /// Lowers a bound by more than rounding can have raised it, so that no true neighbour is ruled out.
     caution: f32,
     tried: usize,
@@ -72,7 +60,10 @@ impl Search<'_> {
             return;
         }
         let node = &self.index.nodes[position];
-        let Some(fork) = node.fork else { return self.scan(node, queries) };
+        let Some(fork) = node.fork else {
+            self.scan(node, queries);
+            return queries.iter().for_each(|&query| self.lists[query].shorten(&self.index.grid, self.points));
+        };
         let lower = move_to_front(queries, |query| self.queries.row(query)[fork.column] < fork.threshold);
         let (lower, upper) = queries.split_at_mut(lower);
         for (side, queries) in [lower, upper].into_iter().enumerate() {
@@ -89,7 +80,7 @@ impl Search<'_> {
             hopeful = vectorised!(simd => move_to_front(
                 queries,
                 #[inline(always)]
-                |query| self.distance_to_box(simd, node, query) * self.caution <= self.reach(query)
+                |query| self.distance_to_box(simd, node, query) * self.caution <= self.lists[query].reach
             ));
             (self.tried, self.ruled_out) = (self.tried + queries.len(), self.ruled_out + queries.len() - hopeful);
         }
@@ -115,36 +106,26 @@ impl Search<'_> {
     #[inline(always)]
     fn screen<S: Simd, const N: usize>(&mut self, simd: S, leaf: &Node, tile: &[usize; N]) {
         let (Index { grid, blocks, .. }, size) = (self.index, 1 + self.index.grid.pairs);
+        let (mut rows, mut shifts): ([&[Pair]; N], _) = ([&[]; N], [0; N]);
+        for slot in 0..N {
+            rows[slot] = &self.rounded[tile[slot] * grid.pairs..][..grid.pairs];
+            shifts[slot] = self.lists[tile[slot]].rounding.shift;
+        }
         for block in leaf.blocks.clone() {
-            let (mut rows, mut shifts): ([&[Pair]; N], _) = ([&[]; N], [0; N]);
-            for slot in 0..N {
-                (rows[slot], shifts[slot]) =
-                    (&self.rounded[tile[slot] * grid.pairs..], self.roundings[tile[slot]].shift);
-            }
             let sums = closeness(simd, &blocks[block * size..][..size], rows, shifts);
             for slot in 0..N {
-                if sums[slot].simd_gt(self.bars[tile[slot]]).any_true() {
-                    self.measure(sums[slot], block, tile[slot]);
+                let list = &mut self.lists[tile[slot]];
+                let hopeful = sums[slot].simd_gt(list.bar);
+                if hopeful.any_true() {
+                    let sums = sums[slot].to_array();
+                    // The last block may be partly empty.
+                    let members = &self.index.order[block * LANES..];
+                    let lanes = set_bits(hopeful.to_bitmask()).take_while(|lane| *lane < members.len());
+                    lanes.for_each(|lane| list.push(sums[lane], members[lane]));
+                    if list.is_full() {
+                        list.shorten(grid, self.points);
+                    }
                 }
-            }
-        }
-    }
-
-    /// `left` is the closeness of a block's points. The closest is taken first, which soon puts the others out of reach.
-    #[inline(always)]
-    fn measure<S: Simd>(&mut self, mut left: i32x16<S>, block: usize, query: usize) {
-        let lanes = i32x16::load_array(left.simd, std::array::from_fn(|lane| lane as i32));
-        while left.simd_gt(self.bars[query]).any_true() {
-            let lane = left.simd_eq(left.reduce_max()).to_bitmask().trailing_zeros();
-            left = lanes.simd_eq(lane as i32).select(i32x16::splat(left.simd, i32::MIN), left);
-            // The last block may be partly empty.
-            let Some(&point) = self.index.order.get(block * LANES + lane as usize) else { continue };
-            // Added column by column, as an exported graph does.
-            let columns = self.points.row(point as usize).iter().zip(self.queries.row(query));
-            let distance = columns.fold(0.0, |sum, (a, b)| (a - b) * (a - b) + sum);
-            if distance <= self.reach(query) {
-                insert(&mut self.found[query * self.k..][..self.k], Neighbour { distance, point });
-                self.bars[query] = self.index.grid.bar(self.roundings[query], self.reach(query));
             }
         }
     }
@@ -157,21 +138,6 @@ impl Search<'_> {
             sum = outside.mul_add(outside, sum);
         }
         sum.reduce_sum()
-    }
-
-    /// The squared distance to the farthest neighbour found so far.
-    #[inline(always)]
-    fn reach(&self, query: usize) -> f32 {
-        self.found[(query + 1) * self.k - 1].distance
-    }
-}
-
-#[inline(always)]
-fn insert(found: &mut [Neighbour], mut candidate: Neighbour) {
-    for neighbour in found {
-        if candidate < *neighbour {
-            std::mem::swap(neighbour, &mut candidate);
-        }
     }
 }
 
@@ -213,10 +179,7 @@ mod tests {
                 let distance = |row: &[f32]| row.iter().zip(query).map(|(a, b)| (a - b) * (a - b)).sum::<f32>();
                 let mut all: Vec<_> = points.rows().map(|row| distance(row).to_bits()).zip(0..).collect();
                 all.sort_unstable();
-                assert!(
-                    found.iter().map(|own| (own.distance.to_bits(), own.point)).eq(all.into_iter().take(k)),
-                    "{case}"
-                );
+                assert_eq!(found, Vec::from_iter(all[..k].iter().map(|(_, point)| *point)), "{case}");
             }
         }
     }

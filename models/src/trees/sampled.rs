@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Random,
     settings::MAX_BINS,
-    vector::{LANES, Vector, vectorised},
+    vector::{LANES, Vector, set_bits, vectorised},
 };
 
 const WORD: usize = u64::BITS as usize;
@@ -228,15 +228,6 @@ impl<'a> Sampled<'a> {
         }
         found
     }
-}
-
-#[inline(always)]
-fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lowest = (word != 0).then(|| word.trailing_zeros() as usize);
-        word &= word.wrapping_sub(1);
-        lowest
-    })
 }
 
 impl Search for Sampled<'_> {

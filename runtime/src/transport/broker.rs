@@ -28,12 +28,12 @@ pub(super) fn serve(network: &Network, max_connections: usize) -> Result<(), Err
     };
     let listen = (Ipv4Addr::LOCALHOST, port).into();
     let server = ServerSettings { name: "run".into(), listen, tls, next_connection_delay_ms: 0, connections };
-    // The broker skips what falls out of a topic's segments, so they hold twice a link's window.
+    // The broker skips what falls out of a topic's segments, so they hold more than a link's window.
     let router = RouterConfig {
         max_connections,
         max_outgoing_packet_count: 200,
-        max_segment_size: 2 * if network.bare { network.largest_packet() } else { 2 * CHUNK },
-        max_segment_count: 5,
+        max_segment_size: if network.bare { network.largest_packet() } else { CHUNK },
+        max_segment_count: 11,
         ..RouterConfig::default()
     };
     let config = Config { router, v4: Some(HashMap::from([("run".into(), server)])), ..Config::default() };
