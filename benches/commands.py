@@ -30,7 +30,6 @@ COMMANDS = [
     "check pipeline.toml",
     "run pipeline.toml --out run",
     "report run",
-    "top run",
     "tap run presence/evaluator --port results",
     "predict MODEL --data rows.csv --to predictions.csv",
     "export MODEL --to model.onnx",
@@ -64,7 +63,7 @@ def kind_seconds(bench: Bench, records: int) -> dict[str, float]:
     chance = random.Random(1)
     for name in "ab":
         readings = (
-            {"time": 1_700_000_000 + at, "room": f"room {chance.randrange(20)}", "id": at, "v": chance.gauss(1, 1)}
+            {"time": 1_700_000_000 + at, "room": f"room-{chance.randrange(20)}", "id": at, "v": chance.gauss(1, 1)}
             | {"own": 1_700_000_000 + at - chance.randrange(4), "deep": {"list": [at, 2]}}
             for at in range(records)
         )

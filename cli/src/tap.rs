@@ -44,9 +44,12 @@ fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec
     Some(chosen).filter(|chosen| !chosen.is_empty()).ok_or_else(unknown)
 }
 
-fn line(record: Record, schema: &Schema) -> serde_json::Value {
-    let is_presence = schema.about.json().get("houses").is_some();
-    let key = schema.keyed.as_deref().unwrap_or(if is_presence { "house" } else { "key" });
+/// What a line calls a record's key.
+fn key_name(schema: &Schema) -> &str {
+    schema.keyed.as_deref().unwrap_or(if schema.about.json().get("houses").is_some() { "house" } else { "key" })
+}
+
+fn line(record: Record, schema: &Schema, key: &str) -> serde_json::Value {
     let mut line =
         Fields::from_iter([(key.into(), json!(record.key)), ("time".into(), json!(record.time.to_string()))]);
     let cell = |(column, value): (&Column, &Value)| match value {
@@ -74,12 +77,13 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
         (std::io::BufWriter::new(std::io::stdout().lock()), arguments.count.unwrap_or(u64::MAX));
     loop {
         for (outlet, position) in outlets.iter().zip(&mut positions) {
+            let schema = &run.plan.outlet(*outlet).schema;
+            let key = key_name(schema);
             run.tail(*outlet, *position, |number, record| {
                 if number > std::mem::replace(position, number + 1) && wanted > 0 {
                     tell(format_args!("note: the records before number {number} have been deleted"));
                 }
-                let is_written =
-                    wanted > 0 && writeln!(out, "{}", line(record, &run.plan.outlet(*outlet).schema)).is_ok();
+                let is_written = wanted > 0 && writeln!(out, "{}", line(record, schema, key)).is_ok();
                 wanted = if is_written { wanted - 1 } else { 0 };
             })?;
         }
