@@ -42,10 +42,10 @@ def command_seconds(binary: Path, folder: Path, days: int) -> Iterator[float]:
     folder.mkdir()
     (folder / "simulated.toml").write_text(example("pipeline", f"simulator = {{ houses = 1, days = {days} }}"))
     for command in COMMANDS:
-        models = {"MODEL": str(model) for model in folder.glob("run/models/houses/*")}
-        words = [models.get(word, word) for word in command.split()]
+        model = next(folder.glob("run/models/houses/*"), "")
+        words: list[str | Path] = [binary, *(model if word == "MODEL" else word for word in command.split())]
         began = time.perf_counter()
-        done = subprocess.run([binary, *words], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+        done = subprocess.run(words, cwd=folder, check=False, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         if done.returncode != 0:
             sys.exit(f"{command}: {done.stderr.decode()}")
         yield time.perf_counter() - began
@@ -77,7 +77,9 @@ def kinds(bench: Bench) -> Iterator[Figure]:
     small, large = kind_seconds(bench, records), kind_seconds(bench, GROWTH * records)
     for name, seconds in large.items():
         most = LEEWAY * small[name] / records * 1e6
-        yield Figure(f"{name}: µs for each of {GROWTH * records:,} records", seconds / GROWTH / records * 1e6, most=most)
+        yield Figure(
+            f"{name}: µs for each of {GROWTH * records:,} records", seconds / GROWTH / records * 1e6, most=most
+        )
 
 
 if __name__ == "__main__":

@@ -46,7 +46,9 @@ def example(manifest: Path, name: str, *options: str) -> Path:
     return next(Path(own) for line in messages.splitlines() if (own := json.loads(line).get("executable")))
 
 
-def fastest(model: str, table: Path, features: int, rust: Path, patience: float, ours: float) -> tuple[str, Score] | None:
+def fastest(
+    model: str, table: Path, features: int, rust: Path, patience: float, ours: float
+) -> tuple[str, Score] | None:
     labels, best = np.fromfile(table, dtype="<f4")[features :: features + 1] > 0.5, None
     for library in PEERS[model]:
         program = [rust] if library in ["linfa", "smartcore"] else [sys.executable, ROOT / "benches/peers/learners.py"]
