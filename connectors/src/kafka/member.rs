@@ -195,7 +195,10 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         if let Some(consumer) = self.consumer.take() {
-            let _ = consumer.commit_consumer_state(CommitMode::Sync);
+            // One that was never admitted has nothing to commit, and nobody to wait for.
+            if consumer.context().has_joined.load(Relaxed) {
+                let _ = consumer.commit_consumer_state(CommitMode::Sync);
+            }
             // Closing it would wait for the cluster, and a static member does not leave its group anyway.
             std::mem::forget(consumer);
         }
