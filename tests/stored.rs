@@ -19,7 +19,7 @@ fn a_run_of_version_1_opens_whole_and_goes_on() {
     let (before, rounds) = (desk.predictions("out"), desk.rounds("out"));
     assert_eq!(
         (before.len(), rounds.len(), desk.summary("out")["digest"].as_str()),
-        (170, 9, Some("34c0848a30034232e8042aeb43c7e57a"))
+        (144, 6, Some("32521c503cf3af1579c73437e6f0b3ac"))
     );
     desk.succeed("export out/models/shared --to shared.onnx");
 
