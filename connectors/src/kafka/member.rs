@@ -159,6 +159,12 @@ fn read(consumer: &BaseConsumer<Context>, details: &[Detail], arrivals: &Arrival
                 if let Some(why) = fatal.or((is_forbidden && !has_joined.load(Relaxed)).then(|| cause.to_string())) {
                     return Err(Error::failed(format!("cannot read from Kafka at {}: {why}", health.brokers)));
                 }
+                // Refusals can follow each other so closely that no poll comes back empty.
+                if let refusal @ Error::Failed(_) = health.complaint(has_joined.load(Relaxed))
+                    && consumer.fetch_metadata(None, PATIENCE / 2).is_err()
+                {
+                    return Err(refusal);
+                }
             }
             None if is_reachable.load(Relaxed) => {}
             None if consumer.fetch_metadata(None, PATIENCE / 2).is_ok() => {
