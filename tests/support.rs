@@ -3,8 +3,12 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::ops::Range;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::{self, net::UnixListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use parquet::file::reader::{FileReader, SerializedFileReader};
@@ -279,8 +283,18 @@ pub fn signal(id: impl std::fmt::Display, name: &str) {
     Command::new("sh").args(["-c", &format!("kill -{name} {id}")]).stderr(Stdio::null()).status().unwrap();
 }
 
+/// A port that stays free while its server is down: it is given once, and lies below those that the system hands out.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    const BLOCK: u16 = 2000;
+    /// A socket with the block's name keeps other test programs away from it.
+    static PORTS: LazyLock<(UnixListener, Mutex<Range<u16>>)> = LazyLock::new(|| {
+        let claim = |first: u16| {
+            let name = unix::net::SocketAddr::from_abstract_name(format!("mlflow-iot-ports-{first}")).ok()?;
+            Some((UnixListener::bind_addr(&name).ok()?, Mutex::new(first..first + BLOCK)))
+        };
+        (14_000..32_000).step_by(BLOCK.into()).find_map(claim).expect("too many test programs run at once")
+    });
+    PORTS.1.lock().unwrap().find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("no port is left")
 }
 
 /// Starts Mosquitto on loopback, with these further lines of configuration.
