@@ -155,6 +155,8 @@ pub(crate) fn distances<const ROUNDING: bool, S: Simd, const N: usize>(
     sums
 }
 
+/// A sum of this size has no bits for a fraction, so its lowest bits hold the rounded value of what was added.
+pub(crate) const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 /// Where [`decay`] levels off, since arithmetic on subnormal numbers is very slow.
 const DECAY_LIMIT: f32 = 40.0;
 /// `2^x` for `x` within a half of 0, from the highest power down.
@@ -163,8 +165,6 @@ const SERIES: [f32; 6] = [1.327_647_2e-3, 9.675_541e-3, 5.550_713_3e-2, 0.240_22
 /// `2^-x` for `x >= 0`.
 #[inline(always)]
 pub(crate) fn decay<const ROUNDING: bool, S: Simd>(x: Vector<S>) -> Vector<S> {
-    // A sum of this size has no bits for a fraction, so its lowest bits hold the rounded exponent.
-    const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
     let x = x.min(DECAY_LIMIT);
     let rounded = Vector::splat(x.simd, ROUNDER) - x;
     let fraction = Vector::splat(x.simd, ROUNDER) - rounded - x;

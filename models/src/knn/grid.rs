@@ -5,7 +5,10 @@
 
 use fearless_simd::{i16x32, i32x16, prelude::*};
 
-use crate::{points::Points, vector::LANES};
+use crate::{
+    points::Points,
+    vector::{LANES, ROUNDER},
+};
 
 /// The most steps in a row's length, which leaves no sum of products to overflow.
 const LONGEST: f32 = 23_000.0;
@@ -53,8 +56,6 @@ impl Grid {
 
     /// Appends a row's pairs, and gives its squared length.
     fn round(&self, row: &[f32], to: &mut Vec<Pair>) -> i32 {
-        // A sum of this size has no bits for a fraction, so its lowest bits hold the rounded value.
-        const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
         let step = |value: f32| (value * self.scale + ROUNDER).to_bits() as i16;
         let (pairs, last) = row.as_chunks();
         let mut norm = 0;

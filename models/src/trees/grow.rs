@@ -7,10 +7,12 @@ use fearless_simd::{f32x4, prelude::*, u32x8};
 use super::{
     bins::{Column, MISSING},
     cut::{Split, Sums, load},
-    scatter::AHEAD,
     tree::{Node, Tree},
 };
 use crate::vector::vectorised;
+
+/// The rows in a `u32x8`.
+const GROUP: usize = 8;
 
 /// A way to find the best split of a node.
 pub(super) trait Search {
@@ -148,20 +150,20 @@ fn partition(rows: &mut [u32], spare: &mut [u32], column: &Column, below: u16, m
     let shift = u16::from(missing_above);
     let (last, bins) = (below - shift, &column.bins[..]);
     let is_lower = |row: u32| bins[row as usize].wrapping_sub(shift) <= last;
-    let (mut lower, mut upper, whole) = (0, 0, rows.len() / AHEAD * AHEAD);
+    let (mut lower, mut upper, whole) = (0, 0, rows.len() / GROUP * GROUP);
     // Writing to both sides is cheaper than a branch that cannot be predicted.
     vectorised!(simd => {
-        for start in (0..whole).step_by(AHEAD) {
-            let group = u32x8::from_slice(simd, &rows[start..][..AHEAD]);
-            let mut found = [0; AHEAD];
-            for (bin, row) in found.iter_mut().zip(&rows[start..][..AHEAD]) {
+        for start in (0..whole).step_by(GROUP) {
+            let group = u32x8::from_slice(simd, &rows[start..][..GROUP]);
+            let mut found = [0; GROUP];
+            for (bin, row) in found.iter_mut().zip(&rows[start..][..GROUP]) {
                 *bin = u32::from(bins[*row as usize].wrapping_sub(shift));
             }
             let are_lower = u32x8::load_array(simd, found).simd_le(u32::from(last));
-            group.compress(are_lower).store_slice(&mut rows[lower..][..AHEAD]);
-            group.compress(!are_lower).store_slice(&mut spare[upper..][..AHEAD]);
+            group.compress(are_lower).store_slice(&mut rows[lower..][..GROUP]);
+            group.compress(!are_lower).store_slice(&mut spare[upper..][..GROUP]);
             let count = are_lower.to_bitmask().count_ones() as usize;
-            (lower, upper) = (lower + count, upper + AHEAD - count);
+            (lower, upper) = (lower + count, upper + GROUP - count);
         }
     });
     for at in whole..rows.len() {
