@@ -43,7 +43,7 @@ pub trait Listener: Send {
     /// Starts to listen. `last` is the last record in its journal, from which it may go on.
     fn start(&mut self, start: Start, last: Option<&Record>) -> Result<(), Error>;
 
-    /// Up to a batch of the records that have arrived, each with the time `now`. An error stops the stage for good.
+    /// The records that have arrived, or the first of them, each with the time `now`. An error stops the stage for good.
     fn poll(&mut self, now: Time) -> Result<Vec<Record>, Error>;
 
     /// Learns that all records so far are safe on disk.

@@ -159,22 +159,19 @@ fn read(consumer: &BaseConsumer<Context>, details: &[Detail], arrivals: &Arrival
                 if let Some(why) = fatal.or((is_forbidden && !has_joined.load(Relaxed)).then(|| cause.to_string())) {
                     return Err(Error::failed(format!("cannot read from Kafka at {}: {why}", health.brokers)));
                 }
-                // Refusals can follow each other so closely that no poll comes back empty.
-                if let refusal @ Error::Failed(_) = health.complaint(has_joined.load(Relaxed))
-                    && consumer.fetch_metadata(None, PATIENCE / 2).is_err()
-                {
-                    return Err(refusal);
+            }
+            None => {}
+        }
+        // Also after an error, since refusals can follow each other so closely that no poll comes back empty.
+        if !is_reachable.load(Relaxed) {
+            match consumer.fetch_metadata(None, PATIENCE / 2).map_err(|_| health.complaint(has_joined.load(Relaxed))) {
+                Ok(_) => {
+                    is_reachable.store(true, Relaxed);
+                    health.clear();
                 }
+                Err(Error::Unavailable(why)) => (start.tell)(format!("{why}; trying again")),
+                Err(refusal) => return Err(refusal),
             }
-            None if is_reachable.load(Relaxed) => {}
-            None if consumer.fetch_metadata(None, PATIENCE / 2).is_ok() => {
-                is_reachable.store(true, Relaxed);
-                health.clear();
-            }
-            None => match health.complaint(has_joined.load(Relaxed)) {
-                Error::Unavailable(why) => (start.tell)(format!("{why}; trying again")),
-                refusal => return Err(refusal),
-            },
         }
         arrivals.set_connected(is_reachable.load(Relaxed) && has_joined.load(Relaxed));
     }
@@ -201,10 +198,7 @@ impl Member {
 impl Drop for Member {
     fn drop(&mut self) {
         if let Some(consumer) = self.consumer.take() {
-            // One that was never admitted has nothing to commit, and nobody to wait for.
-            if consumer.context().has_joined.load(Relaxed) {
-                let _ = consumer.commit_consumer_state(CommitMode::Sync);
-            }
+            let _ = consumer.commit_consumer_state(CommitMode::Sync);
             // Closing it would wait for the cluster, and a static member does not leave its group anyway.
             std::mem::forget(consumer);
         }

@@ -68,7 +68,10 @@ fn subscribe(
             Err(Error::Unavailable(why)) => (start.tell)(format!("{why}; trying again")),
             node => break node?,
         }
-        thread::sleep(RETRY);
+        thread::park_timeout(RETRY);
+        if arrivals.is_closed() {
+            return Ok(());
+        }
     };
     let topics = topics.iter().map(|topic| (topic.as_str().into(), Mutex::default())).collect();
     let own = Arc::new(Subscriber { node, arrivals: arrivals.clone(), topics });
