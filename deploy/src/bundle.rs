@@ -179,11 +179,19 @@ impl Bundle {
             let problems = problems.to_string().replace(&format!("{}/", scratch.path().display()), "");
             Error::Refused(format!("the hosts would lack a file; name it with --include\n{problems}"))
         })?;
+        self.trace_passwords(&whole, |environment| plan_with(environment).ok())
+    }
+
+    /// Finds which variables hold the passwords of the `whole` plan, by compiling it with a stand-in for each.
+    fn trace_passwords(&mut self, whole: &Plan, plan_with: impl Fn(Environment) -> Option<Plan>) -> Result<(), Error> {
         let mut written = whole.local.secrets.clone();
+        if written.is_empty() {
+            return Ok(());
+        }
         for (name, value) in &self.environment {
             let (stand_in, mut environment) = (disguise("", value).unwrap_or("***".into()), self.environment.clone());
             environment.insert(name.clone(), stand_in.clone());
-            let other = plan_with(environment).ok().filter(|other| other.nodes == whole.nodes);
+            let other = plan_with(environment).filter(|other| other.nodes == whole.nodes);
             let differs = |other: &Plan, place| other.local.secrets.get(place) != whole.local.secrets.get(place);
             let places: Vec<_> = match &other {
                 Some(other) => whole.local.secrets.keys().filter(|place| differs(other, *place)).cloned().collect(),
