@@ -228,6 +228,20 @@ fn health_follows_the_broker_and_the_run_lives_beside_its_pipeline() {
 }
 
 #[test]
+fn the_links_of_an_idle_dataflow_are_nearly_silent() {
+    let home = Home::new();
+    let source = format!("[stages.mqtt_source]\nbroker = 'mqtt://127.0.0.1:{}'\ntopics = ['#']\n", home.port);
+    home.desk.write("pipeline.toml", source + "[stages.discard]\ninputs = ['mqtt_source']");
+    let run = home.start();
+    thread::sleep(Duration::from_secs(2));
+    stop(run);
+    home.desk.succeed("report out");
+    let summary = home.desk.summary("out");
+    let messages = summary["links"][0]["control_messages"].as_f64().unwrap();
+    assert!(messages < 50.0 * summary["seconds"].as_f64().unwrap(), "{messages}");
+}
+
+#[test]
 fn rejects_stay_within_the_retention_and_an_idle_pipeline_writes_nothing() {
     let home = Home::new();
     home.edit("[stages.gateway]", "retention_mb = 1\n[stages.gateway]");

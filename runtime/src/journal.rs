@@ -3,7 +3,7 @@
 use flow::dataflow::Dataflow;
 use flow::link::Log as _;
 use flow::plan::{OutletId, Plan};
-use flow::{Record, Schema, Time, batch};
+use flow::{Record, Schema, Span, Time, batch};
 
 use crate::checkpoint::FORMAT;
 use crate::disk::Files;
@@ -59,6 +59,10 @@ impl<'a> Journal<'a> {
             self.log.append(count, bytes)?;
         }
         self.files.sync()?;
+        if !arrivals.is_empty() {
+            // The promise then lies past these records, so a merge of two branches need not wait for the next.
+            self.floor = self.floor + Span(1);
+        }
         let was_connected = self.was_connected;
         if let Some(listener) = dataflow.listener(self.node) {
             listener.acknowledge();

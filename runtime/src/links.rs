@@ -77,20 +77,26 @@ impl Links {
     pub fn deliver(&self, link: usize, bytes: &[u8], now: Duration) {
         let Ok(frame) = Frame::decode(bytes) else { return };
         let mut ends = lock(&self.ends);
+        let mut is_news = true;
         if let Some(receiver) = ends.inbound.get_mut(&link) {
             receiver.receive(frame);
-        } else if let Some(outbound) = ends.outbound.get_mut(&link) {
-            outbound.sender.receive(frame, now);
+        } else if let Some(Outbound { sender, .. }) = ends.outbound.get_mut(&link) {
+            let before = sender.received();
+            sender.receive(frame, now);
+            // Each turn moves a live watermark, so a turn for the answer to each watermark would never end.
+            is_news = sender.received() != before;
         }
         self.pump(&mut ends, link, now);
         drop(ends);
-        self.wake();
+        if is_news {
+            self.wake();
+        }
     }
 
-    /// Sends the probes that are due, and returns whether every consumer has answered yet.
+    /// Sends the probes and the credit that are due, and returns whether every consumer has answered yet.
     pub fn tick(&self, now: Duration) -> bool {
         let mut ends = lock(&self.ends);
-        for link in ends.outbound.keys().copied().collect::<Vec<_>>() {
+        for link in ends.outbound.keys().chain(ends.inbound.keys()).copied().collect::<Vec<_>>() {
             self.pump(&mut ends, link, now);
         }
         ends.outbound.values().all(|outbound| outbound.sender.is_answered())
@@ -114,26 +120,37 @@ impl Links {
 
     pub(crate) fn take(&self, link: usize, now: Duration) -> Option<Delivery> {
         let mut ends = lock(&self.ends);
-        let delivery = ends.inbound.get_mut(&link)?.take();
-        self.pump(&mut ends, link, now);
+        let receiver = ends.inbound.get_mut(&link)?;
+        let delivery = receiver.take();
+        // Otherwise new credit waits for the next tick, so that the stage's answer goes first.
+        if receiver.is_sender_short() {
+            self.pump(&mut ends, link, now);
+        }
         Some(delivery)
     }
 
     /// Sends and logs encoded batches, each with its number of records, and the promise that holds after them.
     ///
     /// Sending comes first, so that it waits for no disk. Nothing relies on an entry before a checkpoint has synced it.
-    pub(crate) fn append(&self, log: usize, mut batches: Vec<(usize, Vec<u8>)>, watermark: Time) -> Result<(), Error> {
+    pub(crate) fn append(&self, log: usize, batches: Vec<(usize, Vec<u8>)>, watermark: Time) -> Result<(), Error> {
         let Ends { logs, outbound, .. } = &mut *lock(&self.ends);
-        let (own, last) = (&mut logs[log], batches.pop());
-        batches.into_iter().try_for_each(|(count, bytes)| own.append(count, bytes))?;
-        last.into_iter().for_each(|(count, bytes)| own.offer(count, bytes));
-        own.watermark = watermark;
-        for (link, Outbound { sender, .. }) in outbound.iter_mut().filter(|(_, outbound)| outbound.log == log) {
-            while let Some(frame) = sender.next_chunk(own)? {
-                self.send(*link, frame);
+        let (own, mut batches) = (&mut logs[log], batches.into_iter());
+        loop {
+            batches.next().into_iter().for_each(|(count, bytes)| own.offer(count, bytes));
+            let is_last = batches.len() == 0;
+            if is_last {
+                own.watermark = watermark;
+            }
+            for (link, Outbound { sender, .. }) in outbound.iter_mut().filter(|(_, outbound)| outbound.log == log) {
+                while let Some(frame) = sender.next_chunk(own)? {
+                    self.send(*link, frame);
+                }
+            }
+            own.write()?;
+            if is_last {
+                return Ok(());
             }
         }
-        own.write()
     }
 
     /// The bytes of a log that its slowest consumer has yet to receive.

@@ -45,6 +45,8 @@ pub(crate) struct Log {
     bytes: u64,
     /// The last entry, while it is being sent ahead of its write.
     unwritten: Option<Entry>,
+    /// The first needed segment and the last one, when it was last trimmed.
+    trimmed: Option<(u64, u64)>,
     pub watermark: Time,
 }
 
@@ -142,7 +144,8 @@ impl Log {
     /// Opens a log as a checkpoint left it. Whatever came later, torn or whole, is made again by its stage.
     pub fn open(files: &Files, folder: PathBuf, kept: u64, segment_bytes: u64, extent: Extent) -> Result<Self, Error> {
         let (files, places, watermark) = (files.clone(), VecDeque::new(), Time::START);
-        let mut log = Self { files, folder, kept, segment_bytes, extent, places, bytes: 0, unwritten: None, watermark };
+        let (bytes, unwritten, trimmed) = (0, None, None);
+        let mut log = Self { files, folder, kept, segment_bytes, extent, places, bytes, unwritten, trimmed, watermark };
         log.trim(extent.start)?;
         log.files.cut_back(&log.path(extent.last_segment), extent.last_length)?;
         let mut next = extent.start;
@@ -224,9 +227,10 @@ impl Log {
         self.unwritten = Some(Entry { first: self.extent.head, count: count as u32, bytes });
     }
 
+    /// After a failure, links still see the batch. Otherwise the watermark would reach consumers without it.
     pub fn write(&mut self) -> Result<(), Error> {
-        let Some(entry) = self.unwritten.take() else { return Ok(()) };
-        let sealed = FORMAT.seal(&entry)?;
+        let Some(entry) = &self.unwritten else { return Ok(()) };
+        let (sealed, head) = (FORMAT.seal(entry)?, entry.end());
         let (segment, offset) = match self.extent.last_length {
             length if length < self.segment_bytes => (self.extent.last_segment, length),
             _ => (entry.first, 0),
@@ -234,8 +238,9 @@ impl Log {
         let write = if offset == 0 { Files::append } else { Files::extend };
         write(&self.files, &self.path(segment), &sealed)?;
         let length = sealed.len() as u64;
-        self.extent = Extent { last_segment: segment, last_length: offset + length, head: entry.end(), ..self.extent };
-        self.index(entry.end(), segment, offset, length);
+        self.extent = Extent { last_segment: segment, last_length: offset + length, head, ..self.extent };
+        self.index(head, segment, offset, length);
+        self.unwritten = None;
         Ok(())
     }
 
@@ -251,6 +256,10 @@ impl Log {
 
     /// Lets go of the segments before `start`, once a checkpoint has done so.
     pub fn trim(&mut self, start: u64) -> Result<(), Error> {
+        let ends = (start, self.extent.last_segment);
+        if self.trimmed.replace(ends) == Some(ends) {
+            return Ok(());
+        }
         self.extent.start = start;
         while self.places.pop_front_if(|place| place.segment < start).is_some() {}
         let stored = segments(&self.files, &self.folder)?;
@@ -302,6 +311,17 @@ mod tests {
         log.trim(log.extent(11).start).unwrap();
         assert_eq!(segments(&files, Path::new("log")).unwrap(), [6, 12, 18]);
         assert_eq!(log.entry(11).unwrap(), Entry { first: 10, count: 2, bytes: vec![5; 100] });
+    }
+
+    #[test]
+    fn a_batch_that_cannot_be_written_still_comes_before_its_watermark() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, mut log) = filled(root.path());
+        let last = files.path(log.path(18));
+        fs::remove_file(&last).and_then(|()| fs::create_dir(&last)).unwrap();
+        log.watermark = Time::END;
+        assert!(log.append(2, vec![10; 100]).is_err());
+        assert_eq!(log.head(), (22, Time::END));
     }
 
     #[test]

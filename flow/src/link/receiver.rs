@@ -112,6 +112,11 @@ impl Receiver {
         self.durable = records;
     }
 
+    /// Whether the sender has used over half of its credit.
+    pub fn is_sender_short(&self) -> bool {
+        self.granted < WINDOW / 2
+    }
+
     /// The acknowledgement that is due, if any.
     pub fn poll(&mut self) -> Option<Vec<u8>> {
         let credit = WINDOW - self.held;
