@@ -104,11 +104,29 @@ fn a_house_appears_follows_motion_and_can_be_removed() {
         Some(python) => drop(home.desk.python_of(python, "discovery_fits.py retained")),
         None => crate::support::skip("./test installs Home Assistant where micromamba is at hand"),
     }
+    assert!(home.desk.fail("forget pipeline.toml", 1).contains("stop it first"));
     signal(run.0.id(), "TERM");
     assert_eq!(run.end(), Some(0));
     assert!(home.retained().contains(" offline\n"));
     assert_eq!(home.desk.succeed("forget pipeline.toml"), "Removed 7 entities from Home Assistant\n");
     assert_eq!(home.retained(), "");
+}
+
+#[test]
+fn a_house_stays_available_after_an_edit() {
+    let home = Home::new(HOME);
+    let mut run = home.start("");
+    home.wait_for("mlflow-iot/availability", "online");
+    signal(run.0.id(), "TERM");
+    assert_eq!(run.end(), Some(0));
+    home.wait_for("mlflow-iot/availability", "offline");
+
+    let _run = home.start("--set presence.step=5m");
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    home.wait_for("mlflow-iot/availability", "online");
+    // The earlier plan may show itself once more, to finish its work.
+    let said = home.heard("mlflow-iot/availability");
+    assert!(said.len() <= 5, "{said:?}");
 }
 
 #[test]

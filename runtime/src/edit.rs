@@ -12,7 +12,7 @@ use std::time::Duration;
 use flow::dataflow::{Dataflow, Heritage, Snapshot};
 use flow::link::PROBE_INTERVAL;
 use flow::plan::{Node, Plan, Registry};
-use flow::{Record, Time, lock};
+use flow::{Time, lock};
 
 use crate::checkpoint::{Checkpoint, FORMAT};
 use crate::disk::Files;
@@ -48,14 +48,7 @@ fn exchange(files: &Files, before: &Node, latest: &[&Snapshot], after: &Node) ->
 }
 
 /// Runs all of a plan's processes in this thread, without listening, until nothing moves, and checkpoints them.
-/// Gives each live node's last record.
-fn drain(
-    plan: &Plan,
-    registry: &Registry,
-    files: &Files,
-    run: &str,
-    clock: Time,
-) -> Result<BTreeMap<usize, Record>, Error> {
+pub(crate) fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, clock: Time) -> Result<(), Error> {
     let (air, links, names, mut workers) =
         (Arc::new(Mutex::new(Vec::new())), plan.links(), plan.processes(), Vec::new());
     for (at, name) in names.iter().enumerate() {
@@ -87,22 +80,15 @@ fn drain(
             receiver.inspect(|at| workers[*at].links.deliver(link, &frame, now));
         }
     }
-    workers.iter_mut().try_for_each(Worker::checkpoint)?;
-    Ok(workers.iter().flat_map(Worker::last_heard).collect())
+    workers.iter_mut().try_for_each(Worker::checkpoint)
 }
 
-/// Writes the first checkpoints of `new`, which must be of a later edition. Gives what the user should know.
-pub fn carry(
-    old: &Plan,
-    new: &Plan,
-    registry: &Registry,
-    files: &Files,
-    run: &str,
-    clock: Time,
-) -> Result<Vec<String>, Error> {
+/// Writes the first checkpoints of `new`, a later edition of `old`, which has been drained. Gives what the user should know.
+pub fn carry(old: &Plan, new: &Plan, registry: &Registry, files: &Files) -> Result<Vec<String>, Error> {
     let (mut snapshots, mut written, mut results) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    let heard = drain(old, registry, files, run, clock)?;
+    let mut heard = BTreeMap::new();
     for process in old.processes() {
+        heard.extend(Worker::open(old, registry, process, files.clone(), Room::default())?.last_heard());
         let path = layout::checkpoint(old, process);
         let checkpoint = Checkpoint::load(files, &path)?.ok_or_else(|| files.damaged(&path, flow::Error::Truncated))?;
         snapshots.extend(old.group(process).into_iter().zip(checkpoint.snapshots));

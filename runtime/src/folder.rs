@@ -125,11 +125,11 @@ impl RunFolder {
             }
             Some((Some(_), old)) if old.is_live() && plan.is_live() && old.here.is_none() && plan.here.is_none() => {
                 let old = Self { files: files.clone(), plan: Plan { local: plan.local.clone(), ..old }, _claim: None };
-                let _turns: Vec<_> =
-                    old.plan.processes().into_iter().map(|process| old.take_over(process)).collect::<Result<_, _>>()?;
+                crate::child::drain_apart(path, &plan.local)?;
+                let _turns = old.take_over_all()?;
                 old.remove_other_editions()?;
                 plan.succeed(&old.plan);
-                let fates = edit::carry(&old.plan, &plan, registry, &files, &old.name()?, crate::clock())?;
+                let fates = edit::carry(&old.plan, &plan, registry, &files)?;
                 write_json(&files, PLAN, &plan)?;
                 tell(format!("The pipeline has been edited.\n  {}", fates.join("\n  ")));
             }
@@ -146,6 +146,10 @@ impl RunFolder {
         files.adopt(PLAN.as_ref())?;
         let run = Self { files, plan, _claim: Some(claim) };
         run.remove_other_editions().map(|()| run)
+    }
+
+    pub(crate) fn take_over_all(&self) -> Result<Vec<File>, Error> {
+        self.plan.processes().into_iter().map(|process| self.take_over(process)).collect()
     }
 
     fn remove_other_editions(&self) -> Result<(), Error> {

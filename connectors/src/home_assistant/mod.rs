@@ -20,6 +20,9 @@ use crate::mqtt::{Access, Broker, Outgoing, Publisher, Session};
 
 pub const KIND: Kind = Kind::new::<Settings>("home_assistant", plan, open).reads(&["status"]).may_read(&["motion"]);
 
+/// Under this topic, each run says whether it is going.
+const AVAILABILITY: &str = "mlflow-iot/availability";
+
 /// Shows each house in Home Assistant, through MQTT discovery: its occupancy, the probability of that, forecasts, and
 /// the model's health.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -121,7 +124,7 @@ impl Showing {
 
 impl Service for Showing {
     fn start(&mut self, start: Start, _: &Json) -> Result<(), Error> {
-        self.availability = format!("mlflow-iot/availability/{}", start.name);
+        self.availability = format!("{AVAILABILITY}/{}", start.name);
         let board =
             Board::open(self.broker.clone(), start, &self.availability, format!("{}/status", self.topics.prefix))?;
         let known: Vec<_> = self.streams.iter().flatten().flat_map(|stream| stream.houses.keys().cloned()).collect();
@@ -167,14 +170,24 @@ pub fn forget(plan: &Plan) -> Result<usize, Error> {
         let (broker, topics) = Opening { plan, id, node: &plan.nodes[id] }.settings::<Settings>()?.place(plan)?;
         let (session, (found, heard)) =
             (Session { name: format!("forget{}", std::process::id()), ..Session::default() }, mpsc::channel());
-        let publisher =
-            Publisher::listening(&broker, session, &[topics.announcements()], move |own| _ = found.send(own))?;
-        let mut gone = BTreeSet::new();
+        let filters = [topics.announcements(), format!("{AVAILABILITY}/+")];
+        let publisher = Publisher::listening(&broker, session, &filters, move |own| _ = found.send(own))?;
+        let (mut gone, mut online) = (BTreeSet::new(), BTreeSet::new());
         while let Ok(message) = heard.recv_timeout(Duration::from_secs(1)) {
+            let topic = String::from_utf8_lossy(&message.topic).into_owned();
+            if topic.starts_with(AVAILABILITY) {
+                online.extend((message.payload.as_ref() == b"online").then_some(topic));
+                continue;
+            }
             let config: Json = serde_json::from_slice(&message.payload).unwrap_or_default();
-            let availability = config["availability_topic"].as_str().filter(|topic| topic.starts_with("mlflow-iot/"));
+            let availability = config["availability_topic"].as_str().filter(|topic| topic.starts_with(AVAILABILITY));
             gone.extend(availability.map(String::from));
-            count += usize::from(gone.insert(String::from_utf8_lossy(&message.topic).into()));
+            count += usize::from(gone.insert(topic));
+        }
+        if !online.is_disjoint(&gone) {
+            return Err(Error::failed(
+                "the broker says that its run is going, which would announce them again; stop it first",
+            ));
         }
         publisher.publish(
             gone.into_iter().map(|topic| Outgoing { topic, payload: Vec::new(), qos: 1, retain: true }).collect(),

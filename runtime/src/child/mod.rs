@@ -1,6 +1,7 @@
 //! A process that the supervisor started. It stops when its orders end, as they do if the supervisor dies.
 
 mod accountant;
+mod draining;
 mod drive;
 mod orders;
 
@@ -16,6 +17,7 @@ use flow::link::{GREETING_INTERVAL, PROBE_INTERVAL};
 use flow::plan::Registry;
 
 use self::accountant::{Accountant, account};
+pub(crate) use self::draining::drain_apart;
 use self::drive::drive;
 pub(crate) use self::orders::{Duty, Order, Pace, Progress, Report, Work, give};
 use self::orders::{orders, report};
@@ -66,6 +68,7 @@ pub fn main(registry: &Registry) -> ! {
             });
             network.serve(&meter, guests)
         }
+        Some(Order::Drain(folder, local)) => draining::drain(registry, &folder, *local),
         Some(Order::Echo(setup)) => setup.echo().map(|()| orders().for_each(drop)),
         _ => Err(Error::failed("this command is only for the processes that `run` starts")),
     };

@@ -65,6 +65,8 @@ pub(crate) enum Order {
     Hub(Network, Vec<Host>),
     /// Open the links to a host that has been admitted to the hub's run.
     Meet(Meeting),
+    /// Let the stored plan of this run's folder finish what it has taken in, before it is edited.
+    Drain(PathBuf, Box<Local>),
     Echo(crate::bench::Setup),
     Pace(Pace),
     /// From now on, report each record that reaches a sink.
