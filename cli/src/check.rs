@@ -6,5 +6,5 @@ use crate::{Failure, print};
 pub fn main(pipeline: &Pipeline, registry: &Registry) -> Result<(), Failure> {
     let plan = pipeline.dry_plan(registry)?;
     let (processes, links) = (plan.processes().len(), plan.links().len());
-    print(format_args!("{} is sound: {processes} processes, {links} links\n", pipeline.pipeline.display()))
+    print(format_args!("{} is sound. Processes: {processes}, links: {links}\n", pipeline.pipeline.display()))
 }

@@ -235,6 +235,9 @@ pub fn main(arguments: &Arguments) -> Result<(), Failure> {
     require_new(path)?;
     let (text, report) = match &arguments.from {
         Some(from) if from.to_string_lossy().contains("://") => broker::pipeline(&from.to_string_lossy(), arguments)?,
+        Some(from) if from.to_string_lossy().contains(':') && !from.exists() => {
+            return Err(Failure::call("there is no such file; a broker's address starts with mqtt://"));
+        }
         Some(from) => from_files(from, arguments)?,
         None => example(arguments.example),
     };

@@ -1,5 +1,6 @@
 //! What the commands that take a pipeline share.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -79,6 +80,12 @@ impl Pipeline {
 
     fn compile(&self, registry: &Registry, purpose: Surroundings) -> Result<Plan, Failure> {
         let file = self.pipeline.display().to_string();
+        let is_data = |ending: &OsStr| ["csv", "tsv", "jsonl", "parquet", "gz", "zip"].iter().any(|own| ending == *own);
+        if self.pipeline.extension().is_some_and(is_data) {
+            return Err(Failure::call(format!(
+                "{file} is no pipeline; `mlflow-iot init --from {file}` writes one for it"
+            )));
+        }
         let text = read(&self.pipeline).map_err(|cause| Failure::call(format!("cannot read {file}: {cause}")))?;
         let surroundings = Surroundings {
             file,

@@ -7,7 +7,7 @@ use flow::{Key, Record, Schema, Span, Type, Value};
 use stages::{Example, SavedModel, Serving, Stream, prediction_columns, prediction_values};
 
 use crate::pipeline::{drain, require_new};
-use crate::{Failure, tell};
+use crate::{Failure, print, tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -92,5 +92,6 @@ pub fn main(arguments: &Arguments, registry: &Registry) -> Result<(), Failure> {
             ..record
         })
     })?;
-    Ok(writer.finish()?)
+    writer.finish()?;
+    arguments.to.iter().try_for_each(|to| print(format_args!("Wrote the predictions to {}\n", to.display())))
 }

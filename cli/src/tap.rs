@@ -27,6 +27,9 @@ fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec
     let links = plan.links();
     let logged: Vec<_> =
         plan.outlets().filter(|id| plan.outlet(*id).is_stored() || links.iter().any(|link| link.from == *id)).collect();
+    if logged.is_empty() {
+        return Err(Failure::call("no records leave this run's process; give a stage another `process` to see them"));
+    }
     let named = Some(plan.named(stage)).filter(|named| !named.is_empty());
     let named = named.unwrap_or_else(|| plan.named(&stage.replacen('.', "/", 1)));
     let own = || logged.iter().copied().filter(|id| named.contains(&id.node));
@@ -37,7 +40,7 @@ fn outlets(plan: &Plan, Arguments { stage, port, .. }: &Arguments) -> Result<Vec
     choices.dedup();
     let unknown = || {
         Failure::call(format!(
-            "no stage of that name sends records out of its process; choose from:\n  {}",
+            "no stage `{stage}` sends records out of its process; choose from:\n  {}",
             choices.join("\n  ")
         ))
     };

@@ -116,11 +116,7 @@ impl Summary {
             "{state}: {rows} {data} ({labelled} labelled{positive}) in {:.1} s over {}",
             self.seconds, self.transport
         )?;
-        writeln!(
-            f,
-            "Rounds: {}, of which {} contests, with {} promotions",
-            self.rounds, self.contests, self.promotions
-        )?;
+        writeln!(f, "Rounds: {}, contests: {}, promotions: {}", self.rounds, self.contests, self.promotions)?;
         let ahead = self.horizon.map_or(String::new(), |horizon| format!(", {horizon} ahead"));
         let score = figure(self.result.scores.headline(), 3);
         writeln!(f, "Out-of-sample {}{ahead}: {score}. {}", self.score_name(), self.verdict)

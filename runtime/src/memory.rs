@@ -8,7 +8,7 @@ use flow::plan::Plan;
 use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
 
 /// A replay of up to this many processes keeps its freed pages, which makes it about a fifth faster.
-const FEW: usize = 8;
+const FEW: usize = 6;
 
 /// Whether a run of this plan should give back freed memory at once.
 pub fn needs_thrift(plan: &Plan) -> bool {

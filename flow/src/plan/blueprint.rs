@@ -159,8 +159,7 @@ impl Draft<'_, '_> {
         let DeValue::Table(table) = self.settings.get_mut() else { return };
         let unknown: Vec<_> = table.keys().filter(|key| !known.contains(&key.get_ref().as_ref())).cloned().collect();
         for key in unknown {
-            let hint = suggest(key.get_ref(), &[&known[..], &WIRING_KEYS].concat());
-            self.problems.add(key.span(), format!("unknown key `{}`", key.get_ref()), hint);
+            self.problems.unknown_key(key.span(), key.get_ref(), &[&known[..], &WIRING_KEYS].concat());
             table.remove(key.get_ref().as_ref());
         }
     }

@@ -209,7 +209,7 @@ impl Expansion<'_> {
                 }
                 (false, None) => {
                     let known: Vec<_> = parameters.keys().chain(&names).collect();
-                    self.problems.add(key.span(), format!("unknown key `{name}`"), suggest(name, &known));
+                    self.problems.unknown_key(key.span(), name, &known);
                 }
             }
         }

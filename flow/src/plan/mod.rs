@@ -28,7 +28,7 @@ pub use composite::{Composite, short};
 pub use draft::{Draft, Feed, Member, Port};
 pub use hosts::Host;
 pub use lane::Lane;
-pub use problem::{Problems, Spot, suggest};
+pub use problem::{Problems, Spot, is_slip, suggest};
 pub use registry::{ANY, Kind, Opening, REPLAY, Registry};
 pub use secrets::disguise;
 pub use wires::Wiring;

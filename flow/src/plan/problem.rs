@@ -9,6 +9,11 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
+use super::compile::Top;
+
+/// A file that is no TOML at all has several on each line.
+const MOST_SYNTAX_ERRORS: usize = 5;
+
 /// A place in a stage's table. If the file leaves it out, the nearest enclosing place is shown.
 #[derive(Clone, Copy, Debug)]
 pub enum Spot<'a> {
@@ -80,7 +85,7 @@ impl Problems {
         self.texts.push(Text { file: file.into(), text, start });
         let (document, errors) = DeTable::parse_recoverable(text);
         let shift = |span: Range<usize>| span.start + start..span.end + start;
-        for error in &errors {
+        for error in errors.iter().take(MOST_SYNTAX_ERRORS) {
             self.add(shift(error.span().unwrap_or_default()), error.message(), "");
         }
         errors.is_empty().then(|| moved(Spanned::new(0..0, DeValue::Table(document.into_inner())), &shift))
@@ -126,6 +131,14 @@ impl Problems {
         }
     }
 
+    pub(super) fn unknown_key(&mut self, span: Range<usize>, key: &str, known: &[impl AsRef<str>]) {
+        let hint = match schemars::schema_for!(Top).get("properties").and_then(|keys| keys.get(key)) {
+            Some(_) => "this belongs at the top of the pipeline, before its first table".into(),
+            None => suggest(key, known),
+        };
+        self.add(span, format!("unknown key `{key}`"), hint);
+    }
+
     /// Reads `value` as a `T`. Serde stops at the first fault, so each faulty key is reported and
     /// taken out until the rest can be read. Gives `None` if that leaves a required key missing.
     pub(super) fn read<T: DeserializeOwned>(&mut self, value: &Spanned<DeValue>) -> Option<T> {
@@ -166,8 +179,13 @@ impl Problems {
                 (Some(what @ ("unknown field" | "unknown variant")), [given, known @ ..]) => {
                     let taken = self.taken_keys.iter().filter(|_| what == "unknown field").cloned();
                     let known: Vec<_> = known.iter().map(|name| name.to_string()).chain(taken).collect();
-                    let what = if what == "unknown field" { "key" } else { "choice" };
-                    self.add(span.clone(), format!("unknown {what} `{given}`"), suggest(given, &known));
+                    match what {
+                        "unknown field" => self.unknown_key(span.clone(), given, &known),
+                        _ => self.add(span.clone(), format!("unknown choice `{given}`"), suggest(given, &known)),
+                    }
+                }
+                _ if error.message().ends_with("expected a sequence") => {
+                    self.add(span.clone(), "this must be a list", "write it in brackets, such as [\"a\", \"b\"]")
                 }
                 _ => self.add(span.clone(), error.message(), ""),
             }
@@ -227,6 +245,15 @@ pub fn suggest(given: &str, known: &[impl AsRef<str>]) -> String {
         Some(_) => format!("choose from {}", known().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")),
         None => String::new(),
     }
+}
+
+/// Whether `given` is `meant` in another case, or with a letter added, left out or swapped with the next. Short names,
+/// and those that differ in a letter or a number, are taken for siblings, such as `accel_x` and `accel_y`.
+pub fn is_slip(given: &str, meant: &str) -> bool {
+    let (given, meant) = (given.to_lowercase(), meant.to_lowercase());
+    let is_sibling =
+        strsim::hamming(&given, &meant) == Ok(1) || given.matches(char::is_numeric).ne(meant.matches(char::is_numeric));
+    meant.len() >= 5 && !is_sibling && strsim::damerau_levenshtein(&given, &meant) <= 1
 }
 
 impl fmt::Display for Problems {

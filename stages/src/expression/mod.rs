@@ -6,7 +6,7 @@ mod language;
 
 use std::cell::RefCell;
 
-use flow::plan::Fault;
+use flow::plan::{Fault, is_slip};
 use flow::{Record, Schema, Type, Value, excerpt};
 use rhai::{AST, Dynamic, Scope};
 use serde_json::Value as Json;
@@ -73,8 +73,14 @@ impl Expression {
         let parts = parts(&ast);
         for (name, position) in parts.iter().filter_map(|(part, _)| Some((variable(part)?, part.position()))) {
             let field = Field::find(name, schema).filter(|_| name != "record" || schema.position(name).is_some());
-            if field.is_none() && name != "record" {
-                return Err(Fault::no_field(path, name, schema).within(text, part.start + source.place(position)));
+            let unknown = || Fault::no_field(path, name, schema).within(text, part.start + source.place(position));
+            match (&field, schema.known().iter().find(|column| is_slip(name, &column.name))) {
+                (None, _) if name != "record" => return Err(unknown()),
+                (Some(Field::Further(..)), Some(meant)) => {
+                    let hint = format!("did you mean `{}`? If messages have both, write `record.{name}`", meant.name);
+                    return Err(unknown().hint(hint));
+                }
+                _ => {}
             }
             if !variables.iter().any(|other: &Variable| other.name == name) {
                 samples.add(name, field.as_ref().map_or(Type::Json, Field::holds));
@@ -270,6 +276,15 @@ mod tests {
         };
         TestRunner::new(config).run(&cases, agree).unwrap();
         assert!(taken.get() > 1000);
+    }
+
+    #[test]
+    fn a_slip_in_a_known_name_is_refused_though_messages_have_further_fields() {
+        let known = ["celsius", "accel_x", "level1", "room"].map(|name| (name, Type::Number));
+        let schema = Schema::new(known.into_iter().chain([("", Type::Message(Encoding::Json))]));
+        let is_refused = |name: &str| Expression::new(&[], &format!("{name} > 1"), &schema).is_err();
+        assert_eq!(["celsus", "Celsius", "celsuis", "celssius"].map(is_refused), [true; 4]);
+        assert_eq!(["celsius", "record.celsus", "accel_y", "level12", "rooms", "wind"].map(is_refused), [false; 6]);
     }
 
     #[test]
