@@ -44,7 +44,7 @@ pub fn run(plan: &Plan, seed: Option<u64>, restores: f64) -> Results {
                 dataflow.until = dataflow.next_time().unwrap() + ahead;
             }
             let promised: Vec<_> = outlets.iter().map(|outlet| dataflow.watermark(outlet.node)).collect();
-            dataflow.step(|| random.as_mut().is_none_or(|random| random.random_bool(0.7))).unwrap();
+            dataflow.step(&mut || random.as_mut().is_none_or(|random| random.random_bool(0.7))).unwrap();
             for (node, service) in &mut services {
                 if let Some(call) = dataflow.next_call(*node) {
                     assert!(dataflow.settle(*node, Answer::ask(service.as_mut(), &call).unwrap()).is_none());

@@ -106,9 +106,9 @@ fn relay(plans: &[(Plan, Time)]) -> Sent {
             dataflow.inherit(plan, old, &group.iter().filter_map(heritage).collect()).unwrap();
         }
         dataflow.until = *until;
-        while dataflow.step(|| true).unwrap() {}
+        while dataflow.step(&mut || true).unwrap() {}
         dataflow.release();
-        while dataflow.step(|| true).unwrap() {}
+        while dataflow.step(&mut || true).unwrap() {}
         dataflow.exits.iter().for_each(|exit| add(&mut sent, plan, exit.outlet, &exit.records));
         former = Some((plan, dataflow.save().unwrap()));
     }

@@ -29,6 +29,7 @@ use clap::{FromArgMatches, Parser};
 pub use flow;
 use flow::plan::Registry;
 pub use models;
+pub use runtime::Allocator;
 
 use crate::failure::Failure;
 

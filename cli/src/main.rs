@@ -1,5 +1,5 @@
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: mlflow_iot::Allocator = mlflow_iot::Allocator;
 
 fn main() -> std::process::ExitCode {
     mlflow_iot::main(&mlflow_iot::registry())

@@ -1,6 +1,7 @@
 //! Runs a plan: a supervisor starts one worker per process, and each worker drives its stages, logs
 //! what they send, checkpoints, and moves frames over Zenoh or MQTT.
 
+mod allocator;
 pub mod bench;
 mod checkpoint;
 pub mod child;
@@ -29,6 +30,7 @@ mod timings;
 pub mod transport;
 pub mod worker;
 
+pub use allocator::Allocator;
 pub use deliveries::Delivery;
 pub use error::Error;
 pub use folder::RunFolder;

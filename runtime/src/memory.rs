@@ -3,16 +3,29 @@
 
 use std::ffi::{c_int, c_long, c_void};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use flow::plan::Plan;
 use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
 
+use crate::allocator::release_free;
+
 /// A replay of up to this many processes keeps its freed pages, which makes it about a fifth faster.
-const FEW: usize = 6;
+const FEW: usize = 7;
+/// Less work than this leaves nothing worth giving back.
+const LITTLE_WORK: Duration = Duration::from_millis(10);
+/// A live process gives back its free memory once it has had no work for this long.
+const REST: Duration = Duration::from_millis(300);
+/// It does so no more often than this, since the code that it needs must then be brought back.
+const TIDYING: Duration = Duration::from_secs(20);
+
+pub(crate) fn has_many_processes(plan: &Plan) -> bool {
+    plan.processes().len() > FEW
+}
 
 /// Whether a run of this plan should give back freed memory at once.
 pub fn needs_thrift(plan: &Plan) -> bool {
-    plan.is_live() || plan.processes().len() > FEW
+    plan.is_live() || has_many_processes(plan)
 }
 
 /// Whether freed pages go back to the system at once. It should hold while a plan is made or read, since a used page that
@@ -23,18 +36,37 @@ pub fn set_thrifty(is_thrifty: bool) {
     mimalloc::option_set(PURGE_DELAY, if is_thrifty { 0 } else { usual });
 }
 
-/// Gives back what this thread keeps for itself, and so do the pool's. Asking those would start them if they are not in use.
-pub(crate) fn release_free(has_pool: bool) {
-    if has_pool {
-        rayon::broadcast(|_| mimalloc::collect(true));
-    }
-    mimalloc::collect(true);
-}
-
-/// Also gives back the code that has run so far.
+/// Gives back free memory, and the code that has run so far.
 pub(crate) fn tidy(has_pool: bool) {
     release_free(has_pool);
     release_code();
+}
+
+/// Decides when a process that has worked gives back its memory.
+pub(crate) struct Housekeeping {
+    is_live: bool,
+    is_thrifty: bool,
+    /// Asking a pool of threads that is not in use would start it.
+    has_pool: bool,
+    work: Duration,
+    /// In a live run, the earliest time for it.
+    due: Instant,
+}
+
+impl Housekeeping {
+    pub fn new(plan: &Plan, has_pool: bool) -> Self {
+        let (is_live, is_thrifty) = (plan.is_live(), needs_thrift(plan));
+        Self { is_live, is_thrifty, has_pool, work: LITTLE_WORK, due: Instant::now() + REST }
+    }
+
+    pub fn after_turn(&mut self, began: Instant, has_worked: bool) {
+        if has_worked {
+            (self.work, self.due) = (self.work + began.elapsed(), self.due.max(began + REST));
+        } else if self.work >= LITTLE_WORK && self.is_thrifty && (!self.is_live || began >= self.due) {
+            (if self.is_live { tidy } else { release_free })(self.has_pool);
+            (self.work, self.due) = (Duration::ZERO, began + TIDYING);
+        }
+    }
 }
 
 fn page_size() -> usize {

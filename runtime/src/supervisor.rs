@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use flow::Time;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
-use crate::child::{Duty, Order, Pace, Progress, Report, Work, give, spawn};
+use crate::child::{Duty, Order, Pace, Progress, Report, Work, give, spawn_with};
 use crate::hosts::{self, Liaison, Meeting, Situation};
 use crate::latency::{Matcher, Sighting};
 use crate::status::Status;
@@ -277,7 +277,9 @@ impl Supervisor<'_> {
             })),
         };
         let timed = self.watcher.deliveries().map(|_| Order::Deliveries).filter(|_| !post.is_broker());
-        let child = post.child.insert(spawn(&post.name)?);
+        // The broker's buffers come and go in an order that leaves the compact allocator with many holes.
+        let is_compact = crate::memory::has_many_processes(&self.run.plan) && !post.is_broker();
+        let child = post.child.insert(spawn_with(&post.name, is_compact)?);
         (post.start, post.is_given_up) = (Instant::now(), false);
         let (output, mail) = (child.stdout.take(), self.mail.0.clone());
         thread::spawn(move || {

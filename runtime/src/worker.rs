@@ -158,7 +158,7 @@ impl<'a> Worker<'a> {
 
     /// Takes in what has arrived and gives each stage a turn, which `more` may cut short. `now` counts from any
     /// start, and `clock` is the date and time. Returns whether anything moved.
-    pub fn turn(&mut self, now: Duration, clock: Time, more: impl FnMut() -> bool) -> Result<bool, Error> {
+    pub fn turn(&mut self, now: Duration, clock: Time, mut more: impl FnMut() -> bool) -> Result<bool, Error> {
         self.links.check()?;
         let mut moved = false;
         self.dataflow.clock = clock;
@@ -179,7 +179,7 @@ impl<'a> Worker<'a> {
         for journal in &mut self.journals {
             moved |= journal.turn(&mut self.dataflow, clock)?;
         }
-        moved |= self.dataflow.step(more)?;
+        moved |= self.dataflow.step(&mut more)?;
         // After the stages, so that what they have sent does not wait for the journals' next sync.
         for errand in &mut self.errands {
             moved |= errand.turn(&mut self.dataflow)?;

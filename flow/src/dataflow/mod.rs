@@ -223,7 +223,7 @@ impl Dataflow {
         }
         let mut dataflow = Self::open(plan, registry, &group, outlets)?;
         let mut services = dataflow.start_services()?;
-        while dataflow.step(|| true)? | dataflow.call_services(&mut services)? {
+        while dataflow.step(&mut || true)? | dataflow.call_services(&mut services)? {
             let records = dataflow.exits.iter_mut().flat_map(|exit| exit.records.drain(..)).collect();
             take(records, dataflow.effects.drain(..).map(|(_, effect)| effect).collect())?;
         }
@@ -263,7 +263,9 @@ impl Dataflow {
     }
 
     /// Gives each node turns while it has work and `more` agrees, up to a limit. Returns whether any moved.
-    pub fn step(&mut self, mut more: impl FnMut() -> bool) -> Result<bool, Error> {
+    ///
+    /// It is not generic, so that it is built with this crate, for speed, and not with its caller.
+    pub fn step(&mut self, more: &mut dyn FnMut() -> bool) -> Result<bool, Error> {
         let (mut moved, mut goes_on) = (false, true);
         for _ in 0..BACKLOG / TURN {
             let mut busiest = 0;

@@ -10,8 +10,9 @@ use flow::plan::Plan;
 use super::Control;
 use super::orders::{Duty, Progress, Report, report};
 use crate::latency::sightings;
+use crate::memory::Housekeeping;
 use crate::worker::Worker;
-use crate::{Error, deliveries, memory};
+use crate::{Error, deliveries};
 
 /// Under load, records gather for this long before they are logged and sent.
 const GATHERING: Duration = Duration::from_millis(10);
@@ -24,10 +25,6 @@ const LONGEST_STRIDE: u32 = 16;
 const WORK_AT_RISK: Duration = Duration::from_millis(250);
 /// However little work there is, it is checkpointed after this long.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-/// A live process that has had no work for this long gives back its free memory.
-const REST: Duration = Duration::from_millis(300);
-/// It does so no more often than this, since the code that it needs must then be brought back.
-const TIDYING: Duration = Duration::from_secs(20);
 
 /// Runs the stages until the process is told to stop.
 pub(super) fn drive(
@@ -46,10 +43,9 @@ pub(super) fn drive(
     let (mut flushed, mut checkpointed, mut reported) = (epoch, epoch, None::<Instant>);
     let (mut at_risk, mut checkpoint_cost, mut unreported) = (Duration::ZERO, Duration::ZERO, true);
     let (mut seen, mut clock) = (Vec::new(), (Time::START, None));
-    let (mut untidy, mut busy, mut may_tidy) = (GATHERING, epoch, epoch);
-    let frees_at_once = memory::needs_thrift(plan) && !plan.is_live();
     // Trainers work in a pool of threads.
     let has_pool = worker.dataflow.standings().iter().any(|own| plan.nodes[own.node].dispensable);
+    let mut housekeeping = Housekeeping::new(plan, has_pool);
     loop {
         let (began, stop) = (Instant::now(), control.stop.load(Ordering::Relaxed));
         if clock.1.is_none_or(|read: Instant| began - read >= FRESH) {
@@ -79,14 +75,8 @@ pub(super) fn drive(
         }
         if moved {
             (at_risk, unreported) = (at_risk + began.elapsed(), true);
-            (untidy, busy) = (untidy + began.elapsed(), began);
-        } else if untidy >= GATHERING && began - busy >= REST && began >= may_tidy && plan.is_live() {
-            memory::tidy(has_pool);
-            (untidy, may_tidy) = (Duration::ZERO, began + TIDYING);
-        } else if untidy >= GATHERING && frees_at_once {
-            memory::release_free(has_pool);
-            untidy = Duration::ZERO;
         }
+        housekeeping.after_turn(began, moved);
 
         let has_ended = !progress.done && worker.dataflow.has_ended();
         let is_due = at_risk >= WORK_AT_RISK.max(10 * checkpoint_cost) || checkpointed.elapsed() >= LONGEST_WAIT;

@@ -25,7 +25,7 @@ use crate::hosts::{self, Meeting};
 use crate::links::Links;
 use crate::transport::Meter;
 use crate::worker::{Room, Worker};
-use crate::{Error, RunFolder, deliveries, memory, streams};
+use crate::{Error, RunFolder, allocator, deliveries, memory, streams};
 
 /// The argument with which the supervisor starts its own program again.
 pub const COMMAND: &str = "child";
@@ -39,9 +39,16 @@ const GRACE: Duration = Duration::from_millis(1200);
 
 /// Starts this program again as a child, which waits for its orders.
 pub(crate) fn spawn(name: &str) -> Result<Child, Error> {
+    spawn_with(name, false)
+}
+
+pub(crate) fn spawn_with(name: &str, is_compact: bool) -> Result<Child, Error> {
     // This path still leads to the running program after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
     command.arg0(std::env::args_os().next().unwrap_or_default()).args([COMMAND, "--", name]);
+    if is_compact {
+        allocator::make_compact(&mut command);
+    }
     // In a group of its own, a child does not get the terminal's Ctrl-C, and stops in good order.
     let _lent = streams::lend(&mut command);
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();
@@ -56,6 +63,7 @@ pub(crate) fn fail(message: String, lasting: bool) -> ! {
 /// The whole life of a child process.
 pub fn main(registry: &Registry) -> ! {
     std::panic::set_hook(Box::new(|panic| fail(panic.to_string(), false)));
+    allocator::prepare();
     let first = orders().next();
     let done = match first {
         Some(Order::Work(order)) => work(registry, *order),
