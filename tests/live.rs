@@ -231,7 +231,10 @@ fn health_follows_the_broker_and_the_run_lives_beside_its_pipeline() {
 fn the_links_of_an_idle_dataflow_are_nearly_silent() {
     let home = Home::new();
     let source = format!("[stages.mqtt_source]\nbroker = 'mqtt://127.0.0.1:{}'\ntopics = ['#']\n", home.port);
-    home.desk.write("pipeline.toml", source + "[stages.discard]\ninputs = ['mqtt_source']");
+    // Its watermarks come back to the process that makes them.
+    let rest = "process = 'ends'\n[stages.filter]\ninputs = ['mqtt_source']\nkeep = 'true'\n\
+        [stages.discard]\ninputs = ['filter']\nprocess = 'ends'";
+    home.desk.write("pipeline.toml", source + rest);
     let run = home.start();
     thread::sleep(Duration::from_secs(2));
     stop(run);

@@ -49,9 +49,23 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// Has a child use the compact one.
-pub(crate) fn make_compact(child: &mut Command) {
-    child.env(&*VARIABLE.to_string_lossy(), "1");
+/// How a child is to manage its memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Heap {
+    Usual,
+    /// With mimalloc, which gives back freed pages at once.
+    Thrifty,
+    Compact,
+}
+
+impl Heap {
+    pub fn impose(self, child: &mut Command) {
+        match self {
+            Self::Usual => {}
+            Self::Thrifty => _ = child.env("MIMALLOC_PURGE_DELAY", "0"),
+            Self::Compact => _ = child.env(&*VARIABLE.to_string_lossy(), "1"),
+        }
+    }
 }
 
 /// Must come before a child starts its threads.

@@ -14,11 +14,12 @@ use flow::Time;
 use flow::link::{self, Delivery, GREETING_INTERVAL};
 use serde::{Deserialize, Serialize};
 
+use crate::allocator::Heap;
 use crate::child::{Order, give, spawn};
 use crate::disk::{Files, RealDisk};
 use crate::links::{Links, Outbound};
 use crate::log::{Extent, Log};
-use crate::transport::{End, Meter, Network, Transport};
+use crate::transport::{End, Meter, Network, Protocol, Transport};
 use crate::worker::Room;
 use crate::{Error, Timings};
 
@@ -98,7 +99,9 @@ impl Setup {
         let links =
             Arc::new(Links::new(vec![log], [(there, outbound)].into(), [(back, link::Receiver::new(0))].into()));
         let (for_wire, for_reader) = (links.clone(), links.clone());
-        let ends = [0, 1].map(|link| End { link, consumes: is_near });
+        // A Zenoh consumer is the end that listens. A broker keeps more of what a producer sends.
+        let is_zenoh = self.network.transport.protocol == Protocol::Zenoh;
+        let ends = [0, 1].map(|link| End { link, consumes: if is_zenoh { is_near } else { link == back } });
         let (wire, meter) =
             self.network.join(&ends, Arc::new(move |link, frame| for_wire.deliver(link, frame, epoch.elapsed())))?;
         links.connect(wire);
@@ -188,7 +191,8 @@ impl Bench {
         let topic_length = End { link: 0, consumes: true }.topics(&format!("{}/0", network.prefix)).1.len();
         let setup = || Setup { layer, network: network.clone(), folder: folder.into() };
         let hub = transport.has_hub().then(|| Order::Hub(network.clone(), Vec::new()));
-        let start = |order| spawn("(bench)").and_then(|mut child| give(&mut child, &order).map(|()| child));
+        let start =
+            |order| spawn("(bench)", Heap::Usual).and_then(|mut child| give(&mut child, &order).map(|()| child));
         let mut children: Vec<_> =
             hub.into_iter().chain([Order::Echo(setup())]).map(start).collect::<Result<_, _>>()?;
         children.iter_mut().for_each(|child| child.stdout = None);

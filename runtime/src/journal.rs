@@ -11,6 +11,7 @@ use crate::log::Log;
 use crate::{Error, layout};
 
 const USUAL_BACKLOG: u64 = 1_000_000_000;
+const IDLE_PROMISES: Span = Span(50_000);
 
 pub(crate) struct Journal<'a> {
     pub node: usize,
@@ -59,10 +60,6 @@ impl<'a> Journal<'a> {
             self.log.append(count, bytes)?;
         }
         self.files.sync()?;
-        if !arrivals.is_empty() {
-            // The promise then lies past these records, so a merge of two branches need not wait for the next.
-            self.floor = self.floor + Span(1);
-        }
         let was_connected = self.was_connected;
         if let Some(listener) = dataflow.listener(self.node) {
             listener.acknowledge();
@@ -74,10 +71,22 @@ impl<'a> Journal<'a> {
         if is_due {
             dataflow.relay(self.node, batch::decode(&self.log.entry(relayed)?.bytes, self.schema)?, Time::START);
         }
-        if dataflow.relayed(self.node) == head {
-            dataflow.relay(self.node, [], if dataflow.is_exhausted(self.node) { Time::END } else { self.floor });
-        }
         Ok(is_due || !arrivals.is_empty() || was_connected != self.was_connected)
+    }
+
+    /// Promises that nothing follows from before now, once all has been sent on. Unless its process `has_moved`, it does
+    /// so only now and then: a promise may come back through other processes, and each turn would then draw the next.
+    pub fn promise(&mut self, dataflow: &mut Dataflow, has_moved: bool) {
+        if dataflow.relayed(self.node) != self.log.head().0 {
+            return;
+        }
+        if dataflow.is_exhausted(self.node) {
+            dataflow.relay(self.node, [], Time::END);
+        } else if has_moved || self.floor - IDLE_PROMISES >= dataflow.watermark(self.node) {
+            // Past the latest records, so that a merge need not wait for the next promise.
+            self.floor = self.floor + Span(has_moved.into());
+            dataflow.relay(self.node, [], self.floor);
+        }
     }
 
     /// Lets go of what a checkpoint covers.

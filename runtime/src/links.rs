@@ -83,7 +83,6 @@ impl Links {
         } else if let Some(Outbound { sender, .. }) = ends.outbound.get_mut(&link) {
             let before = sender.received();
             sender.receive(frame, now);
-            // Each turn moves a live watermark, so a turn for the answer to each watermark would never end.
             is_news = sender.received() != before;
         }
         self.pump(&mut ends, link, now);

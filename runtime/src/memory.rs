@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use flow::plan::Plan;
 use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
 
-use crate::allocator::release_free;
+use crate::allocator::{Heap, release_free};
 
 /// A replay of up to this many processes keeps its freed pages, which makes it about a fifth faster.
 const FEW: usize = 7;
@@ -19,13 +19,22 @@ const REST: Duration = Duration::from_millis(300);
 /// It does so no more often than this, since the code that it needs must then be brought back.
 const TIDYING: Duration = Duration::from_secs(20);
 
-pub(crate) fn has_many_processes(plan: &Plan) -> bool {
+fn has_many_processes(plan: &Plan) -> bool {
     plan.processes().len() > FEW
 }
 
 /// Whether a run of this plan should give back freed memory at once.
 pub fn needs_thrift(plan: &Plan) -> bool {
     plan.is_live() || has_many_processes(plan)
+}
+
+pub(crate) fn heap(plan: &Plan, is_broker: bool) -> Heap {
+    match has_many_processes(plan) {
+        false => Heap::Usual,
+        // A broker's buffers come and go in an order that leaves the compact heap with many holes.
+        true if is_broker => Heap::Thrifty,
+        true => Heap::Compact,
+    }
 }
 
 /// Whether freed pages go back to the system at once. It should hold while a plan is made or read, since a used page that

@@ -6,6 +6,7 @@ use std::process::Child;
 use std::time::Duration;
 
 use crate::Error;
+use crate::allocator::Heap;
 use crate::child::{Order, give, spawn};
 use crate::transport::{Protocol, Reservation, Transport};
 
@@ -24,8 +25,11 @@ impl OwnBroker {
         let mut reservation = transport.reserve(&[true], folder)?;
         reservation.network.bare = true;
         let (order, port) = (Order::Hub(reservation.network.clone(), Vec::new()), reservation.network.ports[0]);
-        let mut own =
-            Self { url: reservation.network.broker_url()?, child: spawn("(broker)")?, _reservation: reservation };
+        let mut own = Self {
+            url: reservation.network.broker_url()?,
+            child: spawn("(broker)", Heap::Usual)?,
+            _reservation: reservation,
+        };
         own.child.stdout = None;
         give(&mut own.child, &order)?;
         while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {

@@ -14,12 +14,12 @@ use std::time::{Duration, Instant, SystemTime};
 use flow::Time;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
-use crate::child::{Duty, Order, Pace, Progress, Report, Work, give, spawn_with};
+use crate::child::{Duty, Order, Pace, Progress, Report, Work, give, spawn};
 use crate::hosts::{self, Liaison, Meeting, Situation};
 use crate::latency::{Matcher, Sighting};
 use crate::status::Status;
 use crate::transport::{Reservation, Transport};
-use crate::{Delivery, Error, Measures, RunFolder, layout};
+use crate::{Delivery, Error, Measures, RunFolder, layout, memory};
 
 /// A process that fails by itself this often at the same input is not tried again.
 const ATTEMPTS: u32 = 3;
@@ -130,7 +130,7 @@ pub fn supervise(
     watcher: &mut dyn Watcher,
 ) -> Result<Ending, Error> {
     let interrupted = interruption()?;
-    crate::memory::tidy(false);
+    memory::tidy(false);
     // Made here, before several processes ask for it at once.
     run.name()?;
     let state = run.files.path(layout::STATE);
@@ -277,9 +277,7 @@ impl Supervisor<'_> {
             })),
         };
         let timed = self.watcher.deliveries().map(|_| Order::Deliveries).filter(|_| !post.is_broker());
-        // The broker's buffers come and go in an order that leaves the compact allocator with many holes.
-        let is_compact = crate::memory::has_many_processes(&self.run.plan) && !post.is_broker();
-        let child = post.child.insert(spawn_with(&post.name, is_compact)?);
+        let child = post.child.insert(spawn(&post.name, memory::heap(&self.run.plan, post.is_broker()))?);
         (post.start, post.is_given_up) = (Instant::now(), false);
         let (output, mail) = (child.stdout.take(), self.mail.0.clone());
         thread::spawn(move || {

@@ -179,6 +179,7 @@ impl<'a> Worker<'a> {
         for journal in &mut self.journals {
             moved |= journal.turn(&mut self.dataflow, clock)?;
         }
+        self.journals.iter_mut().for_each(|journal| journal.promise(&mut self.dataflow, moved));
         moved |= self.dataflow.step(&mut more)?;
         // After the stages, so that what they have sent does not wait for the journals' next sync.
         for errand in &mut self.errands {

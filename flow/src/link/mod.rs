@@ -23,7 +23,7 @@ pub use sender::{GREETING_INTERVAL, Log, PROBE_INTERVAL, Sender, Traffic};
 /// A frame carries at most this much of an entry, which fits one Zenoh batch and any broker's limit.
 pub const CHUNK: usize = 60 << 10;
 /// The bytes that a receiver lets wait for its stage.
-const WINDOW: i64 = 512 << 10;
+pub const WINDOW: i64 = 256 << 10;
 
 /// What a frame takes from the credit. The floor keeps at most 256 frames in flight, since brokers
 /// drop messages when 1,000 are queued.

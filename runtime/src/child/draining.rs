@@ -9,10 +9,11 @@ use flow::plan::{Local, Registry};
 
 use super::orders::{Order, Report, give, orders};
 use super::spawn;
+use crate::allocator::Heap;
 use crate::{Error, RunFolder, edit};
 
 pub(crate) fn drain_apart(folder: &Path, local: &Local) -> Result<(), Error> {
-    let mut child = spawn("(edit)")?;
+    let mut child = spawn("(edit)", Heap::Usual)?;
     give(&mut child, &Order::Drain(folder.into(), local.clone().into()))?;
     let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).lines()).map_while(Result::ok);
     let last = lines.filter_map(|line| serde_json::from_str(&line).ok()).last();

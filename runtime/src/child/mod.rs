@@ -21,11 +21,12 @@ pub(crate) use self::draining::drain_apart;
 use self::drive::drive;
 pub(crate) use self::orders::{Duty, Order, Pace, Progress, Report, Work, give};
 use self::orders::{orders, report};
+use crate::allocator::{self, Heap};
 use crate::hosts::{self, Meeting};
 use crate::links::Links;
 use crate::transport::Meter;
 use crate::worker::{Room, Worker};
-use crate::{Error, RunFolder, allocator, deliveries, memory, streams};
+use crate::{Error, RunFolder, deliveries, memory, streams};
 
 /// The argument with which the supervisor starts its own program again.
 pub const COMMAND: &str = "child";
@@ -38,17 +39,11 @@ const LEISURE: u32 = 5;
 const GRACE: Duration = Duration::from_millis(1200);
 
 /// Starts this program again as a child, which waits for its orders.
-pub(crate) fn spawn(name: &str) -> Result<Child, Error> {
-    spawn_with(name, false)
-}
-
-pub(crate) fn spawn_with(name: &str, is_compact: bool) -> Result<Child, Error> {
+pub(crate) fn spawn(name: &str, heap: Heap) -> Result<Child, Error> {
     // This path still leads to the running program after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
     command.arg0(std::env::args_os().next().unwrap_or_default()).args([COMMAND, "--", name]);
-    if is_compact {
-        allocator::make_compact(&mut command);
-    }
+    heap.impose(&mut command);
     // In a group of its own, a child does not get the terminal's Ctrl-C, and stops in good order.
     let _lent = streams::lend(&mut command);
     let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn();

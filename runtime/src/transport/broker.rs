@@ -5,11 +5,14 @@ use std::net::Ipv4Addr;
 use std::thread;
 use std::time::Duration;
 
-use flow::link::CHUNK;
-use rumqttd::{Broker, Config, ConnectionSettings, RouterConfig, ServerSettings, TlsConfig};
+use flow::link::{CHUNK, WINDOW};
+use rumqttd::{Broker, Config, ConnectionSettings, RouterConfig, SegmentConfig, ServerSettings, TlsConfig};
 
 use super::{Network, sockets};
 use crate::Error;
+
+/// What the frames in one window add to their payloads, at most.
+const HEADERS: usize = 24 << 10;
 
 pub(super) fn serve(network: &Network, max_connections: usize) -> Result<(), Error> {
     let port = network.ports[0];
@@ -28,12 +31,17 @@ pub(super) fn serve(network: &Network, max_connections: usize) -> Result<(), Err
     };
     let listen = (Ipv4Addr::LOCALHOST, port).into();
     let server = ServerSettings { name: "run".into(), listen, tls, next_connection_delay_ms: 0, connections };
-    // The broker skips what falls out of a topic's segments, so they hold more than a link's window.
+    // The broker skips what falls out of a topic's segments, so the full ones hold more than a link's window. They are
+    // few, since each sets 200 kB aside. It keeps them after their delivery, so acknowledgements get small ones.
+    let acknowledgements = SegmentConfig { max_segment_size: 16 << 10, max_segment_count: 2 };
+    let (size, count) =
+        if network.bare { (network.largest_packet(), 11) } else { ((WINDOW as usize + CHUNK + HEADERS) / 3, 4) };
     let router = RouterConfig {
         max_connections,
         max_outgoing_packet_count: 200,
-        max_segment_size: if network.bare { network.largest_packet() } else { CHUNK },
-        max_segment_count: 11,
+        max_segment_size: size,
+        max_segment_count: count,
+        custom_segment: (!network.bare).then(|| [(format!("{}/+/a", network.prefix), acknowledgements)].into()),
         ..RouterConfig::default()
     };
     let config = Config { router, v4: Some(HashMap::from([("run".into(), server)])), ..Config::default() };
