@@ -34,10 +34,6 @@ impl Stage for Summing {
     }
 }
 
-/// Without it the program works the same, but more slowly.
-#[global_allocator]
-static ALLOCATOR: mlflow_iot::Allocator = mlflow_iot::Allocator;
-
 fn main() -> std::process::ExitCode {
     mlflow_iot::main(&mlflow_iot::registry().with([Kind::of::<Total>()]))
 }

@@ -29,11 +29,21 @@ fn wrong_wiring_features_and_searches_are_explained() {
         ("kind = \"reading\"", "columns = [\"occupancy\"]", "is the label"),
         ("\"tree\"]", "\"tree\"]\ntree = { depth = [2, 0] }", "`depth` of model `tree` is 0"),
         ("\"tree\"]", "\"tree\"]\ntree = { dept = 2 }", "did you mean `depth`?"),
+        ("[\"lr\", \"tree\"]", "\"lr\"", "this must be a list"),
+        ("keep = 2", "retention_mb = 2", "at the top of the pipeline"),
         ("stages.evaluator", "stages.\"../x\"", "cannot be a name"),
     ] {
         let errors = Desk::with(&TINY.replace(right, wrong)).fail("check pipeline.toml", 2);
         assert!(errors.contains(expected), "{errors}");
     }
+}
+
+#[test]
+fn data_in_the_place_of_a_pipeline_gets_a_short_answer() {
+    let desk = Desk::with(&log(|_| None));
+    assert!(desk.fail("check pipeline.toml", 2).lines().count() < 50);
+    desk.write("house.csv", desk.read("pipeline.toml"));
+    assert!(desk.fail("run house.csv", 2).contains("init --from house.csv"));
 }
 
 #[test]

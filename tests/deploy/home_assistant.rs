@@ -70,7 +70,12 @@ fn a_home_s_add_on_logs_in_as_the_supervisor_or_its_options_say() {
         assert!(listen("-C 1").is_empty());
     };
 
+    // A file that an earlier build brought goes, and the user's own stays.
+    for (name, content) in [(".shipped", "./dropped.toml\0"), ("dropped.toml", ""), ("own.csv", "")] {
+        home.write(&format!("/srv/mlflow-iot/{name}"), content);
+    }
     assert_eq!(home.start(&network).end(), Some(1));
+    assert!(!home.path("/srv/mlflow-iot/dropped.toml").exists() && home.path("/srv/mlflow-iot/own.csv").exists());
     assert!(desk.read("home/log").contains("Home Assistant has no MQTT broker"));
     let service = json!({ "host": "core-mosquitto", "port": 1883, "username": "addons", "password": PASSWORD });
     desk.write("supervisor/services/mqtt", json!({ "result": "ok", "data": service }).to_string());
