@@ -41,9 +41,23 @@ def put(name, rows):
         store.move(draft, path)
 
 
+def content_of(path):
+    """Arrow asks a server for a file's size and then for that many bytes, and a sink may replace the file between."""
+    while True:
+        size = store.get_file_info(path).size
+        try:
+            with store.open_input_stream(path) as file:
+                content = file.read()
+        except OSError:
+            if store.get_file_info(path).size == size:
+                raise
+        else:
+            if kind == "folder" or store.get_file_info(path).size == len(content):
+                return content
+
+
 def rows_of(path):
-    with store.open_input_stream(path) as file:
-        content = file.read()
+    content = content_of(path)
     if path.endswith(".parquet"):
         return pq.read_table(pa.BufferReader(content)).to_pylist()
     return [json.loads(line) for line in content.splitlines()]
