@@ -57,6 +57,12 @@ fn a_comparison_has_spreads_samples_and_charts_and_its_notebooks_run() {
     }
 }
 
+/// A figure of the links that sent no record twice, since a busy machine makes Zenoh drop some single ones.
+fn total(comparison: &Json, transport: &str, key: &str) -> f64 {
+    let links = comparison["transports"][transport]["links"].as_array().unwrap().iter();
+    links.filter(|link| link["messages"] == link["records"]).map(|link| link[key].as_f64().unwrap()).sum()
+}
+
 #[test]
 fn every_setting_takes_effect_and_changes_no_prediction() {
     let desk = Desk::with(TINY);
@@ -65,17 +71,22 @@ fn every_setting_takes_effect_and_changes_no_prediction() {
     let [plain, tls, slow, qos] =
         settings.map(|(out, options)| compare(&desk, out, &format!("--repeats 1 --no-batching {options}")));
     let digest = &desk.run("batched", "")["digest"];
-    for name in ["zenoh", "mqtt"] {
-        let mean = |comparison, figure_name| figure(comparison, figure_name)[name]["mean"].as_f64().unwrap();
+    for (name, connections) in [("zenoh", 1.0), ("mqtt", 2.0)] {
+        let overhead = |comparison| {
+            let total = |key| total(comparison, name, key);
+            let frames = total("messages") + total("control_messages");
+            (total("wire_bytes") - connections * total("payload_bytes")) / frames
+        };
         let link = &plain["transports"][name]["links"][0];
         assert!(link["messages"].as_u64() >= link["records"].as_u64());
-        assert!(mean(&slow, "RTT p50, ms") >= 80.0 && mean(&tls, "wire, MB") > mean(&plain, "wire, MB"));
+        assert!(figure(&slow, "RTT p50, ms")[name]["mean"].as_f64().unwrap() >= 80.0);
+        assert!(overhead(&tls) > overhead(&plain) + 10.0, "{name}: {} and {}", overhead(&tls), overhead(&plain));
         assert!(
             [&plain, &tls, &slow, &qos].iter().all(|comparison| comparison["transports"][name]["digest"] == *digest)
         );
     }
-    let wire = |comparison| figure(comparison, "wire, MB")["zenoh"]["mean"].as_f64().unwrap();
-    assert!(wire(&slow) > 1.6 * wire(&plain), "a router doubles the connections");
+    let (wire, payload) = (figure(&slow, "wire, MB")["zenoh"]["mean"].as_f64(), total(&plain, "mqtt", "payload_bytes"));
+    assert!(wire.unwrap() * 1e6 > 2.0 * payload, "a router doubles the connections");
 }
 
 #[test]
