@@ -1,20 +1,25 @@
 #!/usr/bin/env python3
 """Time each command, and each stage kind that needs no server, on a small simulated input and on a large one.
 
-    python benches/commands.py target/release/mlflow-iot [--only commands,kinds]
+    python benches/commands.py target/release/mlflow-iot [--only commands,kinds,hosts,homes,fetch]
 
-The exit status is 1 when a cost grows faster than its input. It needs what pipeline.py needs.
+The exit status is 1 when a cost grows faster than its input. It needs Mosquitto, and what bridge.py imports.
 """
 
 import json
+import os
 import random
 import subprocess
 import sys
 import time
+import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pipeline import ROOT, Bench, Figure, example, main
+from bridge import free_port, running, wait_until
+from paho.mqtt import publish
+from pipeline import DATA, ROOT, Bench, Figure, example, main
 
 GROWTH, LEEWAY = 10, 2
 COMMANDS = [
@@ -38,24 +43,34 @@ COMMANDS = [
 ]
 
 
+def seconds(binary: Path, folder: Path, command: str, **variables: str) -> float:
+    words: list[str | Path] = [binary, *command.split()]
+    began = time.perf_counter()
+    done = subprocess.run(
+        words, cwd=folder, env=os.environ | variables, check=False, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    if done.returncode != 0:
+        sys.exit(f"{command}: {done.stderr.decode()}")
+    return time.perf_counter() - began
+
+
+def growth(name: str, unit: str, size: int, small: float, large: float) -> Iterator[Figure]:
+    yield Figure(f"{name[:36]}: {size} {unit}, s", small)
+    yield Figure(f"{name[:36]}: {GROWTH * size} {unit}, s", large, most=LEEWAY * GROWTH * small)
+
+
 def command_seconds(binary: Path, folder: Path, days: int) -> Iterator[float]:
     folder.mkdir()
     (folder / "simulated.toml").write_text(example("pipeline", f"simulator = {{ houses = 1, days = {days} }}"))
     for command in COMMANDS:
-        model = next(folder.glob("run/models/houses/*"), "")
-        words: list[str | Path] = [binary, *(model if word == "MODEL" else word for word in command.split())]
-        began = time.perf_counter()
-        done = subprocess.run(words, cwd=folder, check=False, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        if done.returncode != 0:
-            sys.exit(f"{command}: {done.stderr.decode()}")
-        yield time.perf_counter() - began
+        model = next((f"run/models/houses/{own.name}" for own in folder.glob("run/models/houses/*")), "")
+        yield seconds(binary, folder, command.replace("MODEL", model))
 
 
 def commands(bench: Bench) -> Iterator[Figure]:
     small, large = (list(command_seconds(bench.binary, bench.scratch / str(days), days)) for days in [4, 4 * GROWTH])
     for command, least, most in zip(COMMANDS, small, large, strict=True):
-        yield Figure(f"{command[:36]}: 4 days, s", least)
-        yield Figure(f"{command[:36]}: 40 days, s", most, most=LEEWAY * GROWTH * least)
+        yield from growth(command, "days", 4, least, most)
 
 
 def kind_seconds(bench: Bench, records: int) -> dict[str, float]:
@@ -75,12 +90,66 @@ def kind_seconds(bench: Bench, records: int) -> dict[str, float]:
 def kinds(bench: Bench) -> Iterator[Figure]:
     records = 20_000
     small, large = kind_seconds(bench, records), kind_seconds(bench, GROWTH * records)
-    for name, seconds in large.items():
+    for name, used in large.items():
         most = LEEWAY * small[name] / records * 1e6
-        yield Figure(
-            f"{name}: µs for each of {GROWTH * records:,} records", seconds / GROWTH / records * 1e6, most=most
-        )
+        yield Figure(f"{name}: µs for each of {GROWTH * records:,} records", used / GROWTH / records * 1e6, most=most)
+
+
+def host_seconds(binary: Path, folder: Path, days: int) -> tuple[float, float]:
+    """Of the distributed example as one run, and as four nodes on loopback."""
+    folder.mkdir()
+    pipeline = example("distributed").replace("days = 14", f"days = {days}")
+    for host in ["${CLOUD:-cloud}", "${TRAINERS:-trainers}"]:
+        pipeline = pipeline.replace(f"{host}:7447", f"127.0.0.1:{free_port()}")
+    (folder / "pipeline.toml").write_text(pipeline)
+    seconds(binary, folder, "deploy pipeline.toml --to systemd")
+    nodes = [f"node pipeline.toml --host {host}" for host in ["cloud", "trainers", "alder", "birch"]]
+    with ThreadPoolExecutor(len(nodes)) as pool:
+        apart = max(pool.map(lambda node: seconds(binary, folder, node), nodes))
+    return seconds(binary, folder, "run pipeline.toml"), apart
+
+
+def hosts(bench: Bench) -> Iterator[Figure]:
+    small, large = (host_seconds(bench.binary, bench.scratch / str(days), days) for days in [4, 4 * GROWTH])
+    for name, least, most in zip(["run, distributed", "node, on four hosts"], small, large, strict=True):
+        yield from growth(name, "days", 4, least, most)
+
+
+def home_seconds(binary: Path, folder: Path, count: int) -> tuple[float, float]:
+    """Of `top` and `forget`, which each listen for a second, on the home example with this many houses."""
+    folder.mkdir()
+    port, houses = free_port(), [f"house-{number}" for number in range(count)]
+    listed = "".join(f"houses.{house} = ['{house}/+']\n" for house in houses)
+    (folder / "pipeline.toml").write_text(example("home", listed).replace("${MQTT_URL}", f"127.0.0.1:{port}"))
+    with running("mosquitto", "-p", str(port), stderr=subprocess.DEVNULL) as broker:
+        wait_until(broker.net_connections)
+        with running(binary, "run", "pipeline.toml", "--out", "run", cwd=folder, stderr=subprocess.DEVNULL):
+            time.sleep(2)
+            readings = [(f"{house}/motion", '{"occupancy": true, "temperature": 20}', 1, False) for house in houses]
+            publish.multiple(list(readings), "127.0.0.1", port)
+            top = seconds(binary, folder, "top run")
+        return top, seconds(binary, folder, "forget pipeline.toml")
+
+
+def homes(bench: Bench) -> Iterator[Figure]:
+    small, large = (home_seconds(bench.binary, bench.scratch / str(count), count) for count in [20, 20 * GROWTH])
+    for name, least, most in zip(["top", "forget"], small, large, strict=True):
+        yield from growth(name, "houses", 20, least, most)
+
+
+def fetch(bench: Bench) -> Iterator[Figure]:
+    """From a mirror on loopback. The sets' sizes are fixed."""
+    with zipfile.ZipFile(bench.scratch / "occupancy+detection.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in (DATA / "uci-occupancy").iterdir():
+            archive.write(file, file.name)
+    port = free_port()
+    server = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", str(port)]
+    with running(*server, cwd=bench.scratch, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as mirror:
+        wait_until(mirror.net_connections)
+        command = f"datasets fetch uci-occupancy --mirror http://127.0.0.1:{port}"
+        used = seconds(bench.binary, bench.scratch, command, XDG_CACHE_HOME=str(bench.scratch), NO_PROXY="*")
+    yield Figure("datasets fetch uci-occupancy, s", used)
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, [commands, kinds]))
+    sys.exit(main(__doc__, [commands, kinds, hosts, homes, fetch]))

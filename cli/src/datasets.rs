@@ -15,6 +15,7 @@ pub enum Command {
     List,
     /// Download a public set into the cache, where a pipeline finds it by its name
     Fetch {
+        /// The set, as `datasets list` names it
         name: String,
         /// An address under which the publishers' archives lie instead
         #[arg(long, value_name = "URL", env = "MLFLOW_IOT_MIRROR")]

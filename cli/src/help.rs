@@ -66,6 +66,9 @@ mod tests {
         let mut open: Vec<_> = whole.get_subcommands().filter(|command| !command.is_hide_set()).collect();
         while let Some(command) = open.pop() {
             assert!(command.get_after_help().unwrap().to_string().contains(PROGRAM), "{command}");
+            for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()) {
+                assert!(argument.get_help().is_some(), "{command} does not explain `{}`", argument.get_id());
+            }
             open.extend(command.get_subcommands());
         }
         for line in EXAMPLES {

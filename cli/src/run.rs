@@ -99,8 +99,7 @@ pub fn run(arguments: &Arguments, plan: Plan, seat: Option<&Seat>, registry: &Re
     let out = arguments.folder(&plan).map_or_else(new_folder, Ok)?;
     let run = RunFolder::claim(&out, plan, registry, tell)?;
     let (verb, processes) = (if run.has_begun() { "Continuing" } else { "Running" }, run.plan.processes().len());
-    let noun = if processes == 1 { "process" } else { "processes" };
-    tell(format_args!("{verb} {processes} {noun} over {} in {}", transport.name(), out.display()));
+    tell(format_args!("{verb} {} over {} in {}", flow::counted(processes, "process"), transport.name(), out.display()));
     if let Some(server) = server {
         tell(format_args!("Serving http://{}", server.1));
         server.serve(&out)?;

@@ -11,6 +11,7 @@ use crate::{Failure, tell};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The folder of a run
     run: PathBuf,
     /// A stage, or one member such as trainer.svm
     #[arg(default_value = "evaluator")]

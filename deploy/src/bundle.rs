@@ -107,7 +107,9 @@ impl Bundle {
         }
         bundle.check_texts()?;
         bundle.rehearse(&text, surroundings, data, registry)?;
-        bundle.note_missing();
+        // Scripts and histories are opened only once a run has begun.
+        let note = |missing| format!("the pipeline names {missing}, which hosts get only through --include");
+        bundle.notes.extend(bundle.missing().map(note));
         Ok(bundle)
     }
 
@@ -177,7 +179,10 @@ impl Bundle {
         let plan_with = |environment| watch(text, &there, environment, registry).map(|(plan, _)| plan);
         let whole = plan_with(self.environment.clone()).map_err(|problems| {
             let problems = problems.to_string().replace(&format!("{}/", scratch.path().display()), "");
-            Error::Refused(format!("the hosts would lack a file; name it with --include\n{problems}"))
+            Error::Refused(match self.missing() {
+                Some(missing) => format!("the hosts would lack {missing}; name it with --include"),
+                None => format!("the hosts would lack a file; name it with --include\n{problems}"),
+            })
         })?;
         self.trace_passwords(&whole, |environment| plan_with(environment).ok())
     }
@@ -215,19 +220,17 @@ impl Bundle {
         }
     }
 
-    /// Scripts and histories are opened only once a run has begun.
-    fn note_missing(&mut self) {
-        let named: BTreeSet<_> = self.plan.nodes.iter().flat_map(|node| texts(&node.settings)).collect();
-        let shipped: BTreeSet<_> = self.files.values().collect();
-        let is_missing = |text: &&str| {
-            let path = self.plan.local.folder.join(text).canonicalize();
-            path.is_ok_and(|path| path.is_file() && !shipped.contains(&path))
+    /// The files that the plan names and the bundle lacks, as a list for a message.
+    fn missing(&self) -> Option<String> {
+        let (folder, shipped) = (&self.plan.local.folder, BTreeSet::from_iter(self.files.values()));
+        let lacking = |text: &str| {
+            let path = folder.join(text);
+            let real = path.canonicalize().ok().filter(|real| real.is_file() && !shipped.contains(real))?;
+            Some(inside(folder, &path).unwrap_or_else(|_| real.display().to_string()))
         };
-        let missing: Vec<_> = named.into_iter().filter(is_missing).collect();
-        if !missing.is_empty() {
-            let missing = flow::excerpt(&missing.join(", "), 300).to_string();
-            self.notes.push(format!("the pipeline names {missing}, which hosts get only through --include"));
-        }
+        let named = self.plan.nodes.iter().flat_map(|node| texts(&node.settings));
+        let missing = Vec::from_iter(BTreeSet::from_iter(named).into_iter().filter_map(lacking));
+        (!missing.is_empty()).then(|| flow::excerpt(&missing.join(", "), 300).into())
     }
 
     /// The places, each after its node's name, at which the plan hides this text.

@@ -4,6 +4,9 @@ pub enum Error {
     /// The message is complete and meant for the user.
     #[error("{0}")]
     Failed(String),
+    /// An outside system does not fit the settings, which a restart would not change.
+    #[error("{0}")]
+    Refused(String),
     /// An outside system is down for now, so the call is to be made again.
     #[error("{0}")]
     Unavailable(String),
@@ -22,6 +25,12 @@ impl Error {
 
     pub fn unavailable(message: impl std::fmt::Display) -> Self {
         Self::Unavailable(message.to_string())
+    }
+
+    /// Says in which stage it happened.
+    pub fn in_stage(self, stage: &str) -> Self {
+        let named = if matches!(self, Self::Refused(_)) { Self::Refused } else { Self::Failed };
+        named(format!("stage `{stage}`: {self}"))
     }
 
     pub fn damaged(reason: impl std::fmt::Display) -> Self {

@@ -6,17 +6,12 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::Value as Json;
 
-use crate::{Encoding, Record, Reject, Schema, Type, Value};
+use crate::{Encoding, Record, Reject, Schema, Type, Value, excerpt};
 
 pub type Fields = serde_json::Map<String, Json>;
 
 /// How much of a rejected input is kept.
 const QUOTED: usize = 4096;
-
-/// The start of a text that may be very long.
-pub fn excerpt(text: &str, letters: usize) -> &str {
-    text.char_indices().nth(letters).map_or(text, |(end, _)| &text[..end])
-}
 
 impl Reject {
     pub fn new(origin: impl Into<String>, reason: impl Into<String>, input: &[u8]) -> Self {

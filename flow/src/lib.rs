@@ -19,10 +19,11 @@ mod stage;
 mod stamp;
 mod time;
 mod wiring;
+mod words;
 
 pub use connector::{Call, Listener, Service, Source, Start};
 pub use error::Error;
-pub use fields::{Fields, excerpt};
+pub use fields::Fields;
 pub use json_text::JsonText;
 pub use output::{Effect, Output, Reject};
 pub use record::{Key, Record, Value, state_of};
@@ -33,6 +34,7 @@ pub use stage::{Operator, Stage};
 pub use stamp::Stamp;
 pub use time::{Span, Time};
 pub use wiring::Merge;
+pub use words::{counted, excerpt};
 
 /// A lock whose holder panicked is still usable, since the process is about to end anyway.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

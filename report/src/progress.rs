@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
+use flow::counted;
 use flow::plan::Plan;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use runtime::Measures;
@@ -103,12 +104,12 @@ impl Watcher for Progress<'_> {
         let score = |key: &str| Some(format!(", {} {:.3}", key.to_uppercase(), score(key)?));
         let score = score("mcc").or(score("rmse")).unwrap_or_default();
         let message = match predicts {
-            true => format!("{} rows, {rounds} rounds{score}", grouped(predicted)),
-            false => format!("{} records", grouped(rows)),
+            true => format!("{}, {}{score}", counted(grouped(predicted), "row"), counted(rounds, "round")),
+            false => counted(grouped(rows), "record"),
         };
 
         self.reading.set_position((read * LENGTH) as u64);
-        self.reading.set_message(format!("{} rows", grouped(rows)));
+        self.reading.set_message(counted(grouped(rows), "row"));
         self.predicting.set_position((done * LENGTH) as u64);
         if self.screen.is_hidden() {
             let share = match () {

@@ -53,7 +53,7 @@ unsafe impl GlobalAlloc for Allocator {
 #[derive(Clone, Copy)]
 pub(crate) enum Heap {
     Usual,
-    /// With mimalloc, which gives back freed pages at once.
+    /// With mimalloc, which gives back freed pages at once. A worker chooses that from its plan, but a broker has none.
     Thrifty,
     Compact,
 }

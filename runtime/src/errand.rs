@@ -117,7 +117,7 @@ impl Errand {
         let (node, is_sink) = (self.node, self.is_sink);
         self.line = Some((calls, heard));
         std::thread::spawn(move || {
-            let named = |cause| format!("stage `{}`: {cause}", runner.stage);
+            let named = |cause: flow::Error| cause.in_stage(&runner.stage).to_string();
             let serve = || {
                 let started = runner.persist(|| service.start(runner.start.clone(), &position));
                 started.map_err(|cause| Error::Refused(named(cause)))?;

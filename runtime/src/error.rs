@@ -37,5 +37,6 @@ impl Error {
     /// Whether a restart would meet the same trouble, so that the run should stop at once.
     pub fn is_lasting(&self) -> bool {
         matches!(self, Self::DiskFull(_) | Self::File { .. } | Self::Content { .. } | Self::Refused(_))
+            || matches!(self, Self::Stage(flow::Error::Refused(_)))
     }
 }

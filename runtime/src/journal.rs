@@ -55,7 +55,7 @@ impl<'a> Journal<'a> {
         let has_room = self.floor < Time::END && self.log.bytes_from(dataflow.relayed(self.node)) < self.backlog;
         let arrivals =
             if has_room { dataflow.arrivals(self.node, self.log.head().0, self.floor) } else { Ok(Vec::new()) };
-        let arrivals = arrivals.map_err(|cause| Error::Refused(format!("stage `{}`: {cause}", self.stage)))?;
+        let arrivals = arrivals.map_err(|cause| Error::Refused(cause.in_stage(self.stage).to_string()))?;
         for (count, bytes) in batch::encode_all(&arrivals, self.schema, batch::MAX_RECORDS)? {
             self.log.append(count, bytes)?;
         }

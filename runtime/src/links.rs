@@ -83,6 +83,7 @@ impl Links {
         } else if let Some(Outbound { sender, .. }) = ends.outbound.get_mut(&link) {
             let before = sender.received();
             sender.receive(frame, now);
+            // Only what the consumer has newly received frees the stage, and most acknowledgements just answer a probe.
             is_news = sender.received() != before;
         }
         self.pump(&mut ends, link, now);

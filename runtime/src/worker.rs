@@ -125,7 +125,7 @@ impl<'a> Worker<'a> {
         for journal in &self.journals {
             let (start, stage) = (self.start_of(run, journal.node), &self.plan.nodes[journal.node].stage);
             let started = self.dataflow.listener(journal.node).map(|own| own.start(start, journal.last.as_ref()));
-            started.transpose().map_err(|cause| Error::Refused(format!("stage `{stage}`: {cause}")))?;
+            started.transpose().map_err(|cause| Error::Refused(cause.in_stage(stage).to_string()))?;
         }
         Ok(())
     }

@@ -120,7 +120,7 @@ fn what_could_not_run_is_refused_with_its_cause() {
     refused(&format!("variables = '../variables.toml'\n{TINY}"), "--to systemd", "move here/../variables.toml there");
     desk.write("here/house.csv", crate::support::log(|minute| Some(minute > 700)));
     let reading = TINY.replace("simulator = { houses = 2, days = 3 }", "data = 'house.csv'");
-    refused(&reading, "--to systemd", "name it with --include");
+    refused(&reading, "--to systemd", "the hosts would lack house.csv; name it with --include");
     refused(&reading, "--to kubernetes --include here/house.csv", "a chart holds up to");
     desk.succeed("deploy here/pipeline.toml --to systemd --include here/house.csv");
 

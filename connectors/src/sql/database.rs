@@ -154,6 +154,7 @@ impl<T> Database<T> {
         prepare: impl FnOnce(&mut dyn Connection) -> Outcome<T>,
         work: impl FnOnce(&mut dyn Connection, &mut T) -> Outcome<R>,
     ) -> Result<R, Error> {
+        let mut is_prepared = false;
         let attempt = || {
             let (mut connection, mut learned) = match self.session.take() {
                 Some(session) => session,
@@ -163,13 +164,16 @@ impl<T> Database<T> {
                     (connection, learned)
                 }
             };
+            is_prepared = true;
             let done = work(connection.as_mut(), &mut learned)?;
             self.session = Some((connection, learned));
             Ok(done)
         };
         attempt().map_err(|trouble| match trouble {
             Trouble::Away(cause) => Error::unavailable(format!("{}: {cause}", self.address)),
-            Trouble::Refused(cause) | Trouble::Failed(cause) => Error::failed(format!("{}: {cause}", self.address)),
+            Trouble::Refused(cause) | Trouble::Failed(cause) => {
+                (if is_prepared { Error::Failed } else { Error::Refused })(format!("{}: {cause}", self.address))
+            }
         })
     }
 }

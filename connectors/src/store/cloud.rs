@@ -62,8 +62,8 @@ pub(super) fn trouble(url: &str, error: &object_store::Error) -> Option<Error> {
     );
     Some(match status.as_u16() {
         408 | 429 | 500.. => Error::Unavailable(answer),
-        401 | 403 => Error::Failed(format!("{answer}; check the credentials and what they permit")),
-        404 => Error::Failed(format!("{answer}; check that the bucket or container exists")),
+        401 | 403 => Error::Refused(format!("{answer}; check the credentials and what they permit")),
+        404 => Error::Refused(format!("{answer}; check that the bucket or container exists")),
         _ => Error::Failed(answer),
     })
 }

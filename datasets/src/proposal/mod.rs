@@ -137,8 +137,7 @@ impl Proposal {
         }
         self.notes.push(format!("The time is in {}.", listed(&roles.time)));
         let column = roles.house.first().map_or(String::new(), |_| format!(", named in {}", listed(&roles.house)));
-        let noun = if houses.len() == 1 { "house" } else { "houses" };
-        self.notes.push(format!("{} {noun}{column}: {}.", houses.len(), listed(&houses)));
+        self.notes.push(format!("{}{column}: {}.", flow::counted(houses.len(), "house"), listed(&houses)));
         self.notes.extend(
             roles.entity.first().map(|_| format!("Each row is of the sensor named in {}.", listed(&roles.entity))),
         );

@@ -275,8 +275,7 @@ impl Dataflow {
                     goes_on &= agrees;
                     agrees
                 });
-                let (fired, has_news) =
-                    turn.map_err(|error| Error::failed(format!("stage `{}`: {error}", self.nodes[at].name)))?;
+                let (fired, has_news) = turn.map_err(|error| error.in_stage(&self.nodes[at].name))?;
                 (moved, busiest) = (moved || has_news || fired > 0, busiest.max(fired));
             }
             if busiest < TURN || !goes_on {

@@ -270,6 +270,6 @@ impl fmt::Display for Problems {
             let report = [Level::ERROR.primary_title(message).element(snippet)];
             writeln!(f, "{}\n", Renderer::plain().decor_style(DecorStyle::Unicode).render(&report))?;
         }
-        write!(f, "{} has {} {}", self.texts[0].file, self.count(), if self.count() == 1 { "error" } else { "errors" })
+        write!(f, "{} has {}", self.texts[0].file, crate::counted(self.count(), "error"))
     }
 }

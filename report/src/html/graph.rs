@@ -36,7 +36,7 @@ pub fn graph(plan: &Plan, measures: &Measures) -> String {
             let wire = DecimalBytes(own.iter().map(|(_, link)| link.wire_bytes).sum());
             let median = Timings::pooled(own.iter().map(|(_, link)| &link.round_trips)).quantile(0.5);
             let figures = median.map_or("no link measured".into(), |median| {
-                format!("{records} records, {wire}, RTT {}", duration(median as f64))
+                format!("{}, {wire}, RTT {}", flow::counted(&records, "record"), duration(median as f64))
             });
             format!("from {}: {figures}", stages[*from][0].stage)
         };
