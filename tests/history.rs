@@ -65,6 +65,9 @@ fn a_model_from_the_entities_history_serves_their_topics_and_outlives_the_file()
 
     let learnt = desk.summary("out")["labelled_rows"].clone();
     std::fs::remove_file(desk.path("history.csv")).unwrap();
+    // A mistaken edit can be undone.
+    let said = desk.fail("run pipeline.toml --out out --set presence.history=typo.csv", 1);
+    assert!(said.contains("typo.csv") && !said.contains("restarting"), "{said}");
     let _run = desk.start("out", "");
     predicts(40);
     assert!(learnt == 1785 && desk.summary("out")["labelled_rows"] == learnt, "{learnt}");

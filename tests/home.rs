@@ -113,7 +113,7 @@ fn a_house_appears_follows_motion_and_can_be_removed() {
 }
 
 #[test]
-fn a_house_stays_available_after_an_edit() {
+fn after_an_edit_a_house_stays_available_and_has_only_its_new_forecast() {
     let home = Home::new(HOME);
     let mut run = home.start("");
     home.wait_for("mlflow-iot/availability", "online");
@@ -121,12 +121,14 @@ fn a_house_stays_available_after_an_edit() {
     assert_eq!(run.end(), Some(0));
     home.wait_for("mlflow-iot/availability", "offline");
 
-    let _run = home.start("--set presence.step=5m");
+    let _run = home.start("--set presence.step=5m --set forecast.horizon=1h");
     std::thread::sleep(std::time::Duration::from_secs(3));
     home.wait_for("mlflow-iot/availability", "online");
     // The earlier plan may show itself once more, to finish its work.
     let said = home.heard("mlflow-iot/availability");
     assert!(said.len() <= 5, "{said:?}");
+    wait_until("the old forecast has gone", || !home.retained().contains("_30m/config"));
+    assert_eq!(home.retained().matches("/config ").count(), 7);
 }
 
 #[test]

@@ -71,6 +71,18 @@ enum Example {
     Dataflow,
     /// A bridge from MQTT to a table
     MqttToPostgres,
+    /// The same through several instances
+    SharedSubscription,
+    /// A bridge from MQTT to Parquet files in S3
+    MqttToS3,
+    /// A bridge from ROS 1 to Kafka, and orders back
+    Ros1ToKafka,
+    /// A bridge from ROS 2 to MQTT
+    Ros2ToMqtt,
+    /// A bridge from ROS 2 to a table
+    Ros2ToPostgres,
+    /// Two bridges from ROS 1 to a table, with Kafka between them
+    KafkaBuffer,
     /// A gateway in each home, and trainers in a data centre
     Distributed,
     /// Simulated homes that share weights, and no readings
@@ -208,24 +220,29 @@ fn from_files(path: &Path, arguments: &Arguments) -> Result<(String, String), Fa
 }
 
 fn example(example: Example) -> (String, String) {
+    macro_rules! built_in {
+        ($name:literal) => {
+            include_str!(concat!("../../pipelines/", $name, ".toml"))
+        };
+    }
     let (text, first) = match example {
-        Example::Pipeline => (include_str!("../../pipelines/pipeline.toml"), ""),
+        Example::Pipeline => (built_in!("pipeline"), ""),
         Example::Home => (HOME, "MQTT_URL=mqtt://HOST "),
-        Example::Dataflow => (include_str!("../../pipelines/dataflow/windows.toml"), ""),
-        Example::MqttToPostgres => {
-            (include_str!("../../pipelines/mqtt-to-postgres.toml"), "MQTT_URL=… DATABASE_URL=… ")
-        }
-        Example::Distributed => (include_str!("../../pipelines/distributed.toml"), ""),
-        Example::Federated => (include_str!("../../pipelines/federated.toml"), ""),
-        Example::Paper => (include_str!("../../pipelines/paper.toml"), ""),
-        Example::UciOccupancy => {
-            (include_str!("../../pipelines/uci-occupancy.toml"), "mlflow-iot datasets fetch uci-occupancy && ")
-        }
-        Example::UciRoom => (include_str!("../../pipelines/uci-room.toml"), "mlflow-iot datasets fetch uci-room && "),
-        Example::HeadCount => {
-            (include_str!("../../pipelines/head-count.toml"), "mlflow-iot datasets fetch uci-room && ")
-        }
-        Example::Temperature => (include_str!("../../pipelines/temperature.toml"), ""),
+        Example::Dataflow => (built_in!("dataflow/windows"), ""),
+        Example::MqttToPostgres => (built_in!("mqtt-to-postgres"), "MQTT_URL=… DATABASE_URL=… "),
+        Example::SharedSubscription => (built_in!("bridges/shared-subscription"), "MQTT_URL=… DATABASE_URL=… "),
+        Example::MqttToS3 => (built_in!("mqtt-to-s3"), "MQTT_URL=… S3_URL=… S3_KEY_ID=… S3_SECRET=… "),
+        Example::Ros1ToKafka => (built_in!("bridges/ros1-to-kafka"), "ROS_MASTER_URI=… KAFKA_BROKERS=… "),
+        Example::Ros2ToMqtt => (built_in!("bridges/ros2-to-mqtt"), "ROS_HOST=… MQTT_URL=… "),
+        Example::Ros2ToPostgres => (built_in!("bridges/ros2-to-postgres"), "ROS_HOST=… DATABASE_URL=… "),
+        Example::KafkaBuffer => (built_in!("bridges/kafka-buffer"), "ROS_MASTER_URI=… KAFKA_BROKERS=… DATABASE_URL=… "),
+        Example::Distributed => (built_in!("distributed"), ""),
+        Example::Federated => (built_in!("federated"), ""),
+        Example::Paper => (built_in!("paper"), ""),
+        Example::UciOccupancy => (built_in!("uci-occupancy"), "mlflow-iot datasets fetch uci-occupancy && "),
+        Example::UciRoom => (built_in!("uci-room"), "mlflow-iot datasets fetch uci-room && "),
+        Example::HeadCount => (built_in!("head-count"), "mlflow-iot datasets fetch uci-room && "),
+        Example::Temperature => (built_in!("temperature"), ""),
     };
     (text.into(), format!("Wrote pipeline.toml. Next: {first}mlflow-iot run pipeline.toml"))
 }

@@ -120,10 +120,10 @@ pub fn run(arguments: &Arguments, plan: Plan, seat: Option<&Seat>, registry: &Re
         {
             run.turn_to_publish().and_then(|_turn| Summary::of(&run, true))?;
         }
-        let ways = format!(
-            "Run the same command with `--out {out}` to continue, or `mlflow-iot report {out}` for the results so far."
-        );
-        tell(format_args!("Stopped. {ways}"));
+        let option = if arguments.folder(&run.plan).is_some() { String::new() } else { format!(" with `--out {out}`") };
+        tell(format_args!(
+            "Stopped. Run the same command{option} to continue, or `mlflow-iot report {out}` for the results so far."
+        ));
         // Its last copy is left to the next start, or to `report`, since it might outlast the time to stop.
         std::mem::forget(tracker);
         return if run.plan.is_live() { Ok(()) } else { Err(Failure::interrupted()) };

@@ -89,6 +89,7 @@ impl History {
     /// A field that no file has stays empty, and Home Assistant's states hold until they change.
     pub fn rows(self, base: PathBuf) -> impl Source {
         let shaping = self.shaping.clone();
-        Rows::new(Replay::new(move || Ok(self.open(&base)?.1), &shaping), &shaping)
+        let script = move || Ok(self.open(&base).map_err(|cause| Error::Refused(cause.to_string()))?.1);
+        Rows::new(Replay::new(script, &shaping), &shaping)
     }
 }

@@ -23,7 +23,8 @@ fn metrics(plan: &Plan, measures: &Measures) -> String {
         format!("{key}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
     };
     let stages = |of: &dyn Fn(usize) -> u64| {
-        (0..plan.nodes.len()).map(|id| (label("stage", &plan.nodes[id].name), of(id) as f64)).collect()
+        let shown = (0..plan.nodes.len()).filter(|id| !plan.nodes[*id].helper);
+        shown.map(|id| (label("stage", &plan.nodes[id].name), of(id) as f64)).collect()
     };
     family("records_total", "Records taken, or sent by a source.", stages(&|id| measures.standings[id].records()));
     family("lag_records", "Records sent to a stage and not yet taken.", stages(&|id| measures.outstanding(plan, id)));

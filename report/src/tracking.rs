@@ -54,7 +54,7 @@ fn parameters(plan: &Plan) -> Vec<Json> {
         // Gateways are many and alike, so one stands for all.
         let name = if node.dispensable { &node.name } else { &node.stage };
         let settings = node.settings.as_object().filter(|settings| !settings.is_empty() && stages.insert(name));
-        let name: Vec<_> = name.split('.').map(harmless).collect();
+        let name: Vec<_> = name.split(['.', '/']).map(harmless).collect();
         found.extend(
             settings.into_iter().flatten().map(|(key, value)| (format!("{}.{key}", name.join(".")), value.clone())),
         );

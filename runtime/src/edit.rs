@@ -55,6 +55,9 @@ pub(crate) fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, 
         let (mut worker, air) = (Worker::open(plan, registry, name, files.clone(), Room::default())?, air.clone());
         worker.links.connect(Box::new(move |link, frame| lock(&air).push((link, at, frame))));
         worker.dataflow.make_room();
+        // A history is looked for only once its run has begun, so a stored plan may name one that never was.
+        let helpers = plan.group(name).into_iter().filter(|node| plan.nodes[*node].helper);
+        helpers.for_each(|node| worker.dataflow.end_if_broken(node));
         worker.start_services(run);
         workers.push(worker);
     }

@@ -43,3 +43,4 @@ pub use timings::Timings;
 fn clock() -> flow::Time {
     flow::Time(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64)
 }
+pub use hosts::LIVE_INTERVAL;

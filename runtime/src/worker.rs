@@ -94,7 +94,8 @@ impl<'a> Worker<'a> {
                 let (from, to) = (&plan.nodes[link.from.node], &plan.nodes[link.to]);
                 let is_one_of_many = from.home.is_none() && to.home.is_some() && plan.is_live();
                 let may_lag = to.inputs[link.input].feedback || is_one_of_many;
-                senders.insert(at, Outbound { log, sender: Sender::new(logs[log].start()), may_lag });
+                let sender = Sender::new(logs[log].start()).sparing(plan.is_live() && plan.crossing(link).is_some());
+                senders.insert(at, Outbound { log, sender, may_lag });
             } else if group.contains(&link.to) {
                 receivers.insert(at, Receiver::new(dataflow.inbox(link.to, link.input).arrived()));
                 inbound.push((at, link));

@@ -114,7 +114,10 @@ impl Stage for Evaluator {
             let status = match self.target {
                 Target::Presence => {
                     let label = label.map(|label| label != 0.0);
-                    state_of(&mut state.health, &key).status(served.as_ref(), label, cut, self.pace)
+                    let health = state_of(&mut state.health, &key);
+                    // Live, rows go on while the first model is being trained.
+                    let waited = if state.is_at_mark && health.has_seen_both() { self.pace.1 } else { cut };
+                    health.status(served.as_ref(), label, waited, self.pace)
                 }
                 _ => Status::of_model(served.as_ref(), cut, self.pace.1),
             };
@@ -201,6 +204,19 @@ mod tests {
     fn a_model_serves_its_own_house_from_the_mark_on() {
         let after = vec![example("a", 1, 3.0, None), example("b", 1, 3.0, None)];
         assert_eq!(served(vec![example("a", 0, 3.0, None)], after), [None, Some(true), None]);
+    }
+
+    #[test]
+    fn learning_does_not_fall_back_while_the_first_model_is_trained() {
+        let (target, pace) = (Target::Presence, (Span::minutes(1), Span::minutes(4)));
+        let live =
+            Evaluator { marked: 0, verdicts: 1, target, horizon: Span::ZERO, live: true, pace, wanted: [true; 3] };
+        let mark = |at| (0, Example::mark("a".into(), minute(at)));
+        let row = |at| (0, example("a", at, 0.0, Some(at == 2)));
+        let none = (1, message(&"a".into(), minute(1), &None::<Predictor>).unwrap());
+        let sent = conform(&live, vec![mark(0), row(0), none, row(1), row(2), row(3), mark(4), row(4)]).remove(STATUS);
+        let progress: Vec<_> = sent.iter().map(|record| Status::read(record).unwrap().progress).collect();
+        assert_eq!(progress, [0.0, 0.25, 0.5, 0.75, 0.99]);
     }
 
     #[test]

@@ -33,6 +33,10 @@ pub(crate) struct Health {
 }
 
 impl Health {
+    pub fn has_seen_both(&self) -> bool {
+        self.seen == [true; 2]
+    }
+
     /// Takes a row that comes `since_cut` after the last round.
     pub fn status(
         &mut self,

@@ -179,6 +179,16 @@ fn a_range_is_read_once_however_many_rows_share_a_value(flavour: Flavour) {
     }
     let misspelt = Desk::with(&(database.stage("source", "sql_source", "keyed") + "by = 'm'"));
     assert!(misspelt.fail("run pipeline.toml --out out", 1).contains("no column `m`, only n, at"));
+    let missing = Desk::with(&(database.stage("source", "sql_source", "gone") + "time = 'at'"));
+    let said = missing.fail("run pipeline.toml --out out", 1);
+    assert!(said.contains("there is no table `gone`") && !said.contains("restarting"), "{said}");
+}
+
+#[test]
+fn bits_are_read_as_a_number() {
+    let database = Database::start(Flavour::Maria);
+    database.run("CREATE TABLE t (at timestamp, flags bit(9)); INSERT INTO t VALUES ('2024-03-01 10:00:00', 261)");
+    assert_eq!(read(&database, "t", "time = 'at'")[0]["flags"], 261);
 }
 
 fn a_lookup_adds_the_rows_that_match(flavour: Flavour) {

@@ -108,3 +108,12 @@ fn a_homes_lane_is_the_same_however_many_homes_there_are() {
     };
     assert_eq!(lane(2), lane(9));
 }
+
+#[test]
+fn a_live_home_needs_a_name_for_its_sensors_house() {
+    let hosts = "[hosts]\ncloud.address = 'cloud:1'\nbirch.houses = ['cottage*']\n";
+    let pipeline = format!("{hosts}[stages.presence]\nbroker = 'hub'\ngateway.per_home = true\n");
+    let said = Desk::with(&pipeline).fail("check pipeline.toml", 2);
+    assert!(said.contains("`birch` has only patterns in its `houses`"), "{said}");
+    Desk::with(&(pipeline + "topics = ['{house}/#']")).succeed("check pipeline.toml");
+}

@@ -180,3 +180,25 @@ fn a_home_that_was_removed_is_not_taken_back_with_its_old_folder() {
         assert_eq!(cloud.end(), Some(0));
     }
 }
+
+#[test]
+fn a_home_can_change_where_its_sinks_connect_and_not_what_they_write() {
+    let stages = include_str!("../live.toml").replace("houses = { a = [\"a/+\"] }", "per_home = true");
+    let hosts = format!("[hosts]\ncloud.address = '127.0.0.1:{}'\nalder.houses = ['a']\n", free_port());
+    let sink =
+        "[stages.mqtt_sink]\ninputs = ['gateway.rows']\nper_home = true\ntopic = 'rows'\nbroker = '127.0.0.1:PORT'";
+    let pipeline = format!("{hosts}{stages}{sink}").replace("PORT'", &format!("{}'", free_port()));
+    let pipeline = pipeline.replace("PORT", &free_port().to_string());
+    let site = Site::new(&pipeline, None);
+    for (old, new, said) in [
+        ("", "", "Running"),
+        ("broker = '", "broker = 'mqtt://me:secret@", "The pipeline has been edited"),
+        ("topic = 'rows'", "topic = 'other'", "`mqtt_sink` was different"),
+    ] {
+        site.desk.write("pipeline.toml", pipeline.replace(old, new));
+        let mut alder = site.start("node", "alder", "");
+        site.wait_for("alder", said);
+        crate::support::signal(alder.0.id(), "TERM");
+        alder.end();
+    }
+}

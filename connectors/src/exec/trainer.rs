@@ -78,7 +78,13 @@ impl Trainer {
         if let Ok(reason) = serde_json::from_slice(&answer) {
             return Ok(Err(reason));
         }
-        let portable = serde_json::from_slice::<Portable>(&answer).map_err(|cause| cause.to_string());
+        let portable = serde_json::from_slice::<Portable>(&answer).map_err(|cause| match cause.is_syntax() {
+            true => {
+                let line = String::from_utf8_lossy(answer.trim_ascii());
+                format!("{:?} is no JSON; print anything else to standard error", flow::excerpt(&line, 60))
+            }
+            false => cause.to_string(),
+        });
         let model =
             portable.and_then(|own| own.check(features.len(), target.learnt()).map_err(|cause| cause.to_string()));
         model.map(Ok).map_err(|cause| self.program.fail(format!("answered with no usable model: {cause}")))

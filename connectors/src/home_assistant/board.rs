@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use flow::{Error, Start};
 
+use super::entities::{Entity, Topics, availability_of};
 use crate::mqtt::{Broker, Incoming, Outgoing, Publisher, Session};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -37,10 +38,28 @@ impl Drop for Watch {
     }
 }
 
+/// What a run shows, and where.
+#[derive(Clone)]
+pub(super) struct Frame {
+    pub topics: Topics,
+    /// The broker says `offline` here once this process has gone.
+    pub availability: String,
+    /// Those of each house.
+    pub entities: Vec<Entity>,
+}
+
+impl Frame {
+    /// Whether this run made an announcement before an edit took its entity away.
+    fn has_outlived(&self, topic: &str, payload: &[u8]) -> bool {
+        !self.entities.iter().any(|entity| entity.is_announced_at(topic))
+            && availability_of(payload).is_some_and(|own| own == self.availability)
+    }
+}
+
 struct Keeper {
     broker: Broker,
     session: Session,
-    birth: String,
+    frame: Frame,
     own: Sender<Note>,
     start: Start,
     /// Each with whether it has yet to be published.
@@ -49,14 +68,17 @@ struct Keeper {
 
 impl Keeper {
     fn connect(&self) -> Result<Publisher, Error> {
-        let watch = Watch(self.own.clone());
+        let (watch, frame) = (Watch(self.own.clone()), self.frame.clone());
         let hear = move |message: Incoming| {
-            let Watch(notes) = &watch;
+            let (Watch(notes), topic) = (&watch, String::from_utf8_lossy(&message.topic));
             if message.payload.as_ref() == b"online" {
                 _ = notes.send(Note::Again);
+            } else if frame.has_outlived(&topic, &message.payload) {
+                _ = notes.send(Note::Show(vec![(topic.into(), Entry { payload: String::new(), until: None })]));
             }
         };
-        Publisher::listening(&self.broker, self.session.clone(), std::slice::from_ref(&self.birth), hear)
+        let filters = [self.frame.topics.birth(), self.frame.topics.announcements()];
+        Publisher::listening(&self.broker, self.session.clone(), &filters, hear)
     }
 
     /// Returns whether anything was announced.
@@ -117,15 +139,16 @@ impl Keeper {
 pub(super) struct Board(Sender<Note>);
 
 impl Board {
-    /// The broker says `offline` at `availability` once this process has gone. Home Assistant says `online` at `birth`.
-    pub fn open(broker: Broker, start: Start, availability: &str, birth: String) -> Result<Self, Error> {
-        let will = Some((availability.into(), "offline"));
-        let session = Session { name: format!("mh{}", start.name), in_flight: 100, will, ..Session::default() };
+    pub fn open(broker: Broker, start: Start, frame: Frame) -> Result<Self, Error> {
+        let availability = frame.availability.clone();
+        let will = Some((availability.clone(), "offline"));
+        let session =
+            Session { name: format!("mh{}", start.name), in_flight: super::IN_FLIGHT, will, ..Session::default() };
         let (own, notes) = mpsc::channel();
-        let keeper = Keeper { broker, session, birth, own: own.clone(), start, entries: BTreeMap::new() };
+        let keeper = Keeper { broker, session, frame, own: own.clone(), start, entries: BTreeMap::new() };
         let (first, board) = (keeper.connect()?, Self(own));
         std::thread::spawn(move || keeper.keep(first, notes));
-        board.show(vec![(availability.into(), Entry { payload: "online".into(), until: None })]);
+        board.show(vec![(availability, Entry { payload: "online".into(), until: None })]);
         Ok(board)
     }
 

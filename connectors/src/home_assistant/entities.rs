@@ -43,6 +43,10 @@ impl Entity {
         self.name().to_lowercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
     }
 
+    pub fn is_announced_at(self, topic: &str) -> bool {
+        topic.ends_with(&format!("-{}/config", self.id()))
+    }
+
     /// Its component, and the keys of that.
     fn kind(self) -> (&'static str, Json) {
         match self {
@@ -71,6 +75,11 @@ fn plain(name: &str) -> String {
     if kept == name && !name.is_empty() { kept } else { format!("{kept}-{:08x}", Seed(0).named(name).0 >> 32) }
 }
 
+/// The topic at which an announcement's run says whether it is going.
+pub(super) fn availability_of(announcement: &[u8]) -> Option<String> {
+    Some(serde_json::from_slice::<Json>(announcement).ok()?["availability_topic"].as_str()?.into())
+}
+
 /// Where one stage's entities are.
 #[derive(Clone)]
 pub(super) struct Topics {
@@ -81,6 +90,11 @@ pub(super) struct Topics {
 impl Topics {
     fn node(&self) -> String {
         self.name.iter().fold(OWN_ENTITIES.into(), |node, name| format!("{node}-{}", plain(name)))
+    }
+
+    /// Home Assistant says `online` here when it starts.
+    pub fn birth(&self) -> String {
+        format!("{}/status", self.prefix)
     }
 
     /// Covers the announcements of all its entities.

@@ -14,14 +14,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use stages::{Status, Stream};
 
-use self::board::{Board, Entry};
-use self::entities::{Entity, Topics, UNKNOWN};
+use self::board::{Board, Entry, Frame};
+use self::entities::{Entity, Topics, UNKNOWN, availability_of};
 use crate::mqtt::{Access, Broker, Outgoing, Publisher, Session};
 
 pub const KIND: Kind = Kind::new::<Settings>("home_assistant", plan, open).reads(&["status"]).may_read(&["motion"]);
 
 /// Under this topic, each run says whether it is going.
 const AVAILABILITY: &str = "mlflow-iot/availability";
+/// How many messages may await the broker's answer.
+const IN_FLIGHT: u16 = 100;
 
 /// Shows each house in Home Assistant, through MQTT discovery: its occupancy, the probability of that, forecasts, and
 /// the model's health.
@@ -111,10 +113,14 @@ fn state(entity: Entity, status: &Status, has_moved: bool) -> String {
 }
 
 impl Showing {
+    fn entities(&self) -> Vec<Entity> {
+        self.streams.iter().flatten().flat_map(|stream| Entity::of(stream.horizon)).collect()
+    }
+
     fn announce(&mut self, house: &Key, entries: &mut Vec<(String, Entry)>) {
         if !self.houses.contains_key(house) {
             self.houses.insert(house.clone(), Time::START);
-            for entity in self.streams.iter().flatten().flat_map(|stream| Entity::of(stream.horizon)) {
+            for entity in self.entities() {
                 let (topic, payload) = self.topics.announce(house.as_str(), entity, &self.availability, self.expiry);
                 entries.push((topic, Entry { payload, until: None }));
             }
@@ -125,8 +131,9 @@ impl Showing {
 impl Service for Showing {
     fn start(&mut self, start: Start, _: &Json) -> Result<(), Error> {
         self.availability = format!("{AVAILABILITY}/{}", start.name);
-        let board =
-            Board::open(self.broker.clone(), start, &self.availability, format!("{}/status", self.topics.prefix))?;
+        let frame =
+            Frame { topics: self.topics.clone(), availability: self.availability.clone(), entities: self.entities() };
+        let board = Board::open(self.broker.clone(), start, frame)?;
         let known: Vec<_> = self.streams.iter().flatten().flat_map(|stream| stream.houses.keys().cloned()).collect();
         let mut entries = Vec::new();
         known.iter().for_each(|house| self.announce(house, &mut entries));
@@ -138,9 +145,13 @@ impl Service for Showing {
         let (mut entries, horizon) = (Vec::new(), self.streams[call.input].as_ref().map(|stream| stream.horizon));
         let latest: BTreeMap<_, _> = call.records.iter().map(|record| (&record.key, record)).collect();
         for (house, record) in latest {
-            self.announce(house, &mut entries);
             let life = if self.follows_clock { record.time + self.expiry - call.clock } else { self.expiry };
-            let until = Some(Instant::now() + Duration::from_micros(life.0.max(0).unsigned_abs()));
+            // A house that only the history has gets no entities.
+            if life <= Span::ZERO {
+                continue;
+            }
+            self.announce(house, &mut entries);
+            let until = Some(Instant::now() + Duration::from_micros(life.0.unsigned_abs()));
             let moved = self.houses.entry(house.clone()).or_default();
             let (shown, status) = match horizon.zip(Status::read(record)) {
                 Some((horizon, status)) => (Entity::of(horizon), status),
@@ -168,8 +179,10 @@ pub fn forget(plan: &Plan) -> Result<usize, Error> {
     let mut count = 0;
     for id in plan.of_kind(KIND.name) {
         let (broker, topics) = Opening { plan, id, node: &plan.nodes[id] }.settings::<Settings>()?.place(plan)?;
-        let (session, (found, heard)) =
-            (Session { name: format!("forget{}", std::process::id()), ..Session::default() }, mpsc::channel());
+        let (session, (found, heard)) = (
+            Session { name: format!("forget{}", std::process::id()), in_flight: IN_FLIGHT, ..Session::default() },
+            mpsc::channel(),
+        );
         let filters = [topics.announcements(), format!("{AVAILABILITY}/+")];
         let publisher = Publisher::listening(&broker, session, &filters, move |own| _ = found.send(own))?;
         let (mut gone, mut online) = (BTreeSet::new(), BTreeSet::new());
@@ -179,9 +192,7 @@ pub fn forget(plan: &Plan) -> Result<usize, Error> {
                 online.extend((message.payload.as_ref() == b"online").then_some(topic));
                 continue;
             }
-            let config: Json = serde_json::from_slice(&message.payload).unwrap_or_default();
-            let availability = config["availability_topic"].as_str().filter(|topic| topic.starts_with(AVAILABILITY));
-            gone.extend(availability.map(String::from));
+            gone.extend(availability_of(&message.payload).filter(|topic| topic.starts_with(AVAILABILITY)));
             count += usize::from(gone.insert(topic));
         }
         if !online.is_disjoint(&gone) {

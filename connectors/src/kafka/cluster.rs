@@ -80,6 +80,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    pub const KEYS: [&str; 4] = ["brokers", "sasl", "tls", "options"];
+
     /// A client's configuration. The user's options override its `own`.
     pub fn config(&self, own: &[(&str, &str)], site: &Site) -> Result<ClientConfig, Fault> {
         let is_address = |broker: &str| {
@@ -182,7 +184,12 @@ impl Health {
 
     /// Why the cluster does not answer. Being turned away is for good, unless it `was_admitted` before.
     pub fn complaint(&self, was_admitted: bool) -> Error {
-        let (why, is_refusal) = lock(&self.trouble).clone().unwrap_or(("it does not answer".into(), false));
+        self.complaint_or("it does not answer", was_admitted)
+    }
+
+    /// The same, with what to say if no connection has had trouble.
+    pub fn complaint_or(&self, otherwise: &str, was_admitted: bool) -> Error {
+        let (why, is_refusal) = lock(&self.trouble).clone().unwrap_or((otherwise.into(), false));
         let message = format!("cannot use Kafka at {}: {why}", &*self.brokers);
         if is_refusal && !was_admitted { Error::Failed(message) } else { Error::Unavailable(message) }
     }

@@ -13,6 +13,7 @@ use super::cluster::{Health, unusable};
 
 /// How long the cluster may be silent before the sink says that it is waiting.
 const PATIENCE: Duration = Duration::from_secs(1);
+const SLOW: &str = "it has not yet taken the messages, perhaps because their topic is missing";
 
 #[derive(Default)]
 pub struct Letter {
@@ -151,7 +152,8 @@ impl Producer {
     pub fn deliver(&self, batch: &mut Batch) -> Result<(), Error> {
         loop {
             while batch.awaited > 0 {
-                let (at, outcome) = self.reports.recv_timeout(PATIENCE).map_err(|_| self.health().complaint(true))?;
+                let (at, outcome) =
+                    self.reports.recv_timeout(PATIENCE).map_err(|_| self.health().complaint_or(SLOW, true))?;
                 batch.awaited -= 1;
                 batch.failed.extend(outcome.err().map(|cause| (at, cause)));
             }

@@ -127,7 +127,11 @@ impl ConsumerContext for Context {
             (self.start.tell)(format!("cannot skip Kafka's earlier messages, so they are read too: {cause}"));
         }
         self.has_joined.store(true, Relaxed);
-        (self.start.tell)(format!("Listening to {} partitions at {}", assigned.count(), self.health.brokers));
+        (self.start.tell)(format!(
+            "Listening to {} at {}",
+            flow::counted(assigned.count(), "partition"),
+            self.health.brokers
+        ));
     }
 }
 

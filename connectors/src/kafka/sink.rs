@@ -49,6 +49,7 @@ pub struct KafkaSink {
 
 impl Blueprint for KafkaSink {
     const NAME: &'static str = "kafka_sink";
+    const ACCESS: &[&str] = &Cluster::KEYS;
 
     fn spread(&self) -> Spread {
         Spread::Keys

@@ -44,6 +44,7 @@ pub struct KafkaSource {
 impl Blueprint for KafkaSource {
     const NAME: &'static str = "kafka_source";
     const TAKES: Takes = Takes::Nothing;
+    const ACCESS: &[&str] = &Cluster::KEYS;
 
     fn spread(&self) -> Spread {
         if self.group.is_some() {

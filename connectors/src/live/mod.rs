@@ -150,6 +150,12 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     let names_house = |text: &String| Filter::new(text).is_some_and(|filter| filter.names_house());
     let mut known: Vec<_> =
         houses.iter().filter(|(_, own)| !own.iter().all(names_house)).map(|(house, _)| house).collect();
+    if let Some(home) = draft.home.filter(|home| known.iter().any(|house| !home.has(house))) {
+        let message = format!("`{}` has only patterns in its `houses`, and these topics name no house", home.name);
+        draft.fault(
+            Fault::at(&["topics"], message).hint("add a plain name to its `houses`, or `{house}` to the topics"),
+        );
+    }
     let takes_any = houses.values().flatten().any(names_house);
     match takes_any {
         true => known.extend(shapes.timezones.keys()),

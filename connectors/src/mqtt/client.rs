@@ -104,10 +104,28 @@ pub struct Lost {
     pub is_refusal: bool,
 }
 
+/// Words in the libraries' errors, and what those mean to a user.
+const MEANINGS: [(&str, &str); 7] = [
+    ("UnknownIssuer", "its certificate is from an unknown authority; name that in `broker_ca`, or in SSL_CERT_FILE"),
+    ("UnsupportedCertVersion", "its certificate must be X.509 version 3, with the host in `subjectAltName`"),
+    ("CaUsedAsEndEntity", "its certificate is an authority's own, and it needs one that an authority has signed"),
+    ("CertificateRequired", "it asks for a certificate; give one in `broker_cert` and `broker_key`"),
+    ("No valid CA certificate", "`broker_ca` holds no certificate"),
+    ("TLS: I/O: Connection reset", "it hangs up; if that port has no TLS, write mqtt://"),
+    ("deserialization error: IO: Connection reset", "it hangs up; if that port has TLS, write mqtts://"),
+];
+
+fn explain(cause: &str) -> String {
+    MEANINGS.iter().find(|(words, _)| cause.contains(words)).map_or(cause, |(_, meaning)| meaning).into()
+}
+
 impl Lost {
     pub fn refusal(broker: &Broker) -> Error {
         let address = &broker.address;
-        Error::failed(format!("the MQTT broker at {address} does not let it in; check the user and the password"))
+        let is_bare = broker.password.as_ref().is_some_and(String::is_empty);
+        let hint =
+            if is_bare { ". A user in the address needs its password there too, unlike `broker_user`" } else { "" };
+        Error::failed(format!("the MQTT broker at {address} does not let it in; check the user and the password{hint}"))
     }
 }
 
@@ -159,7 +177,7 @@ impl Events {
                 use mqtt::ConnectReturnCode::{BadUserNamePassword, NotAuthorized};
                 let is_refusal =
                     matches!(cause, mqtt::ConnectionError::ConnectionRefused(BadUserNamePassword | NotAuthorized));
-                Err(Lost { cause: cause.to_string(), is_refusal })
+                Err(Lost { cause: explain(&cause.to_string()), is_refusal })
             }
         })
     }

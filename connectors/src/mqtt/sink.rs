@@ -35,6 +35,7 @@ pub(crate) struct Sink {
 
 impl Blueprint for Sink {
     const NAME: &'static str = "mqtt_sink";
+    const ACCESS: &[&str] = &Access::KEYS;
 
     fn spread(&self) -> Spread {
         Spread::Keys

@@ -45,6 +45,7 @@ impl Source {
 impl Blueprint for Source {
     const NAME: &'static str = "mqtt_source";
     const TAKES: Takes = Takes::Nothing;
+    const ACCESS: &[&str] = &Access::KEYS;
 
     fn spread(&self) -> Spread {
         if self.share.is_some() {

@@ -37,6 +37,7 @@ pub(crate) struct Subscription {
 
 /// What the thread that reads from the broker needs.
 struct Reader {
+    name: String,
     broker: Broker,
     filters: Vec<String>,
     former: Vec<String>,
@@ -66,7 +67,9 @@ impl Reader {
                     let refused = refused.and_then(|at| self.filters.get(at));
                     match refused.map(|filter| format!("the MQTT broker at {address} refuses the topics `{filter}`")) {
                         Some(refused) if !has_listened => return Err(Error::Failed(refused)),
-                        refused => tell(refused.unwrap_or_else(|| format!("Listening to {address}"))),
+                        refused => tell(
+                            refused.unwrap_or_else(|| format!("Listening to {address} as the client {}", self.name)),
+                        ),
                     }
                     has_listened = true;
                 }
@@ -98,12 +101,13 @@ impl Subscription {
 impl Feed for Subscription {
     fn start(&mut self, start: Start, _: Option<&Record>, arrivals: Arrivals) -> Result<(), Error> {
         let name = format!("mi{}", start.name);
-        let session = Session { name, version: self.version, is_kept: self.is_kept, ..Session::default() };
+        let session =
+            Session { name: name.clone(), version: self.version, is_kept: self.is_kept, ..Session::default() };
         let ((client, events), (receipts, owed)) = (connect(&self.broker, session)?, mpsc::channel());
         self.session = Some((client.clone(), owed));
         let (broker, filters, former) = (self.broker.clone(), self.filters.clone(), self.former.clone());
         let (connection, runtime) = (self.connection.clone(), runtime()?);
-        let reader = Reader { broker, filters, former, qos: self.qos, client, connection, receipts, start };
+        let reader = Reader { name, broker, filters, former, qos: self.qos, client, connection, receipts, start };
         arrivals.spawn(move |arrivals| runtime.block_on(reader.read(events, arrivals)));
         Ok(())
     }

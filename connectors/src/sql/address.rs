@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use flow::plan::Fault;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::database::{Connection, Outcome};
 use super::{mysql, postgres, sqlite};
@@ -15,14 +16,28 @@ pub enum Address {
     Sqlite(PathBuf),
 }
 
+/// The login ends at the last `@`. A library would take a sign in a password for its end, and the rest for the host.
+fn with_login_encoded(scheme: &str, rest: &str) -> Result<String, String> {
+    const SIGNS: &AsciiSet = &CONTROLS.add(b'@').add(b'/').add(b'?').add(b'#');
+    match rest.strip_prefix("//").and_then(|rest| rest.rsplit_once('@')) {
+        None => Ok(format!("{scheme}:{rest}")),
+        Some((login, _)) if login.split_once('?').is_some_and(|(_, query)| query.contains('=')) => {
+            Err("its login has no clear end; write a `?` in a password as %3F, and an `@` after the host as %40".into())
+        }
+        Some((login, place)) => Ok(format!("{scheme}://{}@{place}", utf8_percent_encode(login, SIGNS))),
+    }
+}
+
 impl Address {
     /// Files are looked for from `folder` on. No fault repeats the text, which may hold a password.
     pub fn read(url: &str, folder: &Path) -> Result<Self, Fault> {
         let address = match url.trim().split_once(':') {
-            Some(("postgres" | "postgresql", _)) => {
-                postgres::Server::read(url.trim(), folder).map(|server| Self::Postgres(server.into()))
+            Some(("postgres" | "postgresql", rest)) => with_login_encoded("postgres", rest)
+                .and_then(|url| postgres::Server::read(&url, folder))
+                .map(|server| Self::Postgres(server.into())),
+            Some(("mysql" | "mariadb", rest)) => {
+                with_login_encoded("mysql", rest).and_then(|url| mysql::Server::read(&url, folder)).map(Self::Mysql)
             }
-            Some(("mysql" | "mariadb", rest)) => mysql::Server::read(&format!("mysql:{rest}"), folder).map(Self::Mysql),
             Some(("sqlite", path)) => match path.strip_prefix("//").unwrap_or(path) {
                 "" | ":memory:" => Err("it needs a file, as in sqlite:readings.db".into()),
                 path => Ok(Self::Sqlite(folder.join(path))),
@@ -64,6 +79,9 @@ mod tests {
             ("postgresql://me:hunter2@db/iot?sslmode=verify-full&application_name=x", "PostgreSQL at db:5432"),
             ("postgres:///iot?host=/run/postgresql&password=hunter2", "PostgreSQL at /run/postgresql:5432"),
             ("mariadb://me:hunter2@db:3307/iot?ssl-mode=REQUIRED", "MySQL at db:3307"),
+            ("mysql://me:p@hunter2/w#d?@db/iot", "MySQL at db:3306"),
+            ("postgres://me:p@hunter2/w#d?@db/iot", "PostgreSQL at db:5432"),
+            ("postgres://db/iot?password=p@hunter2", "%40"),
             ("sqlite:a.db", "file here/a.db"),
             ("sqlite:///var/a.db", "file /var/a.db"),
             ("postgres://me:hunter2@db/iot?sslmode=always", "`always`"),

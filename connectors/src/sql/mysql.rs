@@ -187,6 +187,11 @@ impl Connection for Mysql {
         Ok(())
     }
 
+    fn selected(&self, column: &Column) -> String {
+        // Bits would come as bytes, which may pass for text.
+        self.quote(&column.name) + if column.declared.starts_with("bit") { " + 0" } else { "" }
+    }
+
     fn columns(&mut self, table: &TableName) -> Outcome<Vec<Column>> {
         // MariaDB's JSON is text with a check.
         let checks = "SELECT check_clause FROM information_schema.check_constraints \

@@ -76,6 +76,7 @@ impl SqlSink {
 
 impl Blueprint for SqlSink {
     const NAME: &'static str = "sql_sink";
+    const ACCESS: &[&str] = &["url"];
 
     fn spread(&self) -> Spread {
         Spread::Keys

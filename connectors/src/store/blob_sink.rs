@@ -29,6 +29,7 @@ pub(super) struct BlobSink {
 
 impl Blueprint for BlobSink {
     const NAME: &str = "blob_sink";
+    const ACCESS: &[&str] = &["url", "s3", "azure"];
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let Self { url, s3, azure, packing, receipts } = self;

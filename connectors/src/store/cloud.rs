@@ -53,7 +53,9 @@ pub(super) fn trouble(url: &str, error: &object_store::Error) -> Option<Error> {
         let cause = causes().last()?.to_string();
         let is_passing =
             causes().any(|cause| cause.is::<object_store::client::HttpError>()) && !cause.contains("certificate");
-        return is_passing.then(|| Error::unavailable(format!("cannot reach {url}: {cause}")));
+        let hint =
+            if cause.contains("corrupt message") { "; if it has no TLS, start `endpoint` with http://" } else { "" };
+        return is_passing.then(|| Error::unavailable(format!("cannot reach {url}: {cause}{hint}")));
     };
     let code = request?.body().and_then(|body| body.split_once("<Code>")?.1.split('<').next());
     let answer = format!(

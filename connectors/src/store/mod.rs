@@ -106,7 +106,11 @@ impl Place {
             .is_none_or(is_address)
         {
             false => Err(Fault::at(&[table, "endpoint"], "`endpoint` must be an address such as \"https://nas:8333\"")),
-            true => Fault::unless(are_filled, table, "given with keys and names that are plain text and not empty"),
+            true => Fault::unless(
+                are_filled,
+                table,
+                "given with keys and names that are not empty, and have no spaces or accents",
+            ),
         };
         let is_key = |key: &String| !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
         let home = match scheme {

@@ -20,7 +20,7 @@ type Watch = Box<dyn Fn(Option<&str>) + Send>;
 
 pub(super) struct Objects {
     pub place: Place,
-    span: Range<Time>,
+    pub span: Range<Time>,
     store: Option<Store>,
     /// Learns why the server cannot be reached, and then that it is back.
     pub watch: Watch,

@@ -43,6 +43,7 @@ pub(super) struct StoreSink {
 
 impl Blueprint for StoreSink {
     const NAME: &'static str = "store_sink";
+    const ACCESS: &[&str] = &["url", "s3", "azure"];
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let Self { url, s3, azure, format, partition, every } = self;

@@ -75,7 +75,8 @@ impl Shelf for Objects {
     fn list(&mut self) -> Result<Vec<String>, Error> {
         let names: Vec<_> = self.tables()?.into_iter().map(|table| table.location.into()).collect();
         if names.is_empty() {
-            return Err(Error::failed(format!("{} holds no table for the times to read", self.place.url)));
+            let times = if self.span == (Time::START..Time::END) { "" } else { " for the times to read" };
+            return Err(Error::Refused(format!("{} holds no table{times}", self.place.url)));
         }
         Ok(names)
     }

@@ -22,8 +22,13 @@ impl Endpoints {
 
     pub fn check(&self) -> Result<(), Fault> {
         Fault::unless(self.zenoh.is_some() || self.zenoh_listen.is_some(), "zenoh", "given, or else `zenoh_listen`")?;
-        let is_sound =
-            |text: &String| text.parse::<EndPoint>().is_ok_and(|own| ["tcp", "tls"].contains(&own.protocol().as_str()));
+        let is_sound = |text: &String| {
+            text.parse::<EndPoint>().is_ok_and(|own| {
+                let has_port =
+                    own.address().as_str().rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+                has_port && ["tcp", "tls"].contains(&own.protocol().as_str())
+            })
+        };
         let check = |(key, own): (&str, &Option<String>)| {
             Fault::unless(own.iter().all(is_sound), key, "written as in \"tcp/hub:7447\"")
         };
@@ -45,9 +50,12 @@ impl Endpoints {
             "open": { "return_conditions": { "connect_scouted": false } },
         });
         let config = Config::from_json5(&config.to_string()).map_err(Error::failed)?;
-        zenoh::open(config)
-            .wait()
-            .map_err(|cause| Error::failed(format!("cannot open Zenoh at {}: {cause}", self.name())))
+        zenoh::open(config).wait().map_err(|cause| {
+            // Its errors end with the place in its source.
+            let cause = cause.to_string();
+            let cause = cause.split(" at /").next().unwrap_or_default();
+            Error::failed(format!("cannot open Zenoh at {}: {cause}", self.name()))
+        })
     }
 
     /// Whether a session that dials out has reached anyone.

@@ -29,6 +29,7 @@ pub(crate) struct Sink {
 
 impl Blueprint for Sink {
     const NAME: &'static str = "zenoh_sink";
+    const ACCESS: &[&str] = &Endpoints::KEYS;
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         self.endpoints.check()?;

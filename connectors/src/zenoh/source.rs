@@ -24,6 +24,7 @@ pub(crate) struct Source {
 impl Blueprint for Source {
     const NAME: &'static str = "zenoh_source";
     const TAKES: Takes = Takes::Nothing;
+    const ACCESS: &[&str] = &Endpoints::KEYS;
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         self.endpoints.check()?;

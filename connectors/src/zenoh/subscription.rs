@@ -3,6 +3,7 @@
 use flow::{Error, Record, Start, Time};
 use zenoh::key_expr::KeyExpr;
 use zenoh::sample::{Sample, SampleKind};
+use zenoh::session::LinkEvent;
 use zenoh::{Session, Wait};
 
 use super::Endpoints;
@@ -37,7 +38,16 @@ impl Feed for Subscription {
             };
             session.declare_subscriber(key).callback(take).background().wait().map_err(Error::failed)?;
         }
-        (start.tell)(format!("Listening to {}", self.endpoints.name()));
+        let (name, only_dials) = (self.endpoints.name().to_owned(), self.endpoints.zenoh_listen.is_none());
+        (start.tell)(format!("{} {name}", if only_dials { "Connecting to" } else { "Listening to" }));
+        if only_dials {
+            let tell = move |event: LinkEvent| match event.kind() {
+                SampleKind::Put => (start.tell)(format!("Listening to {name}")),
+                SampleKind::Delete => (start.tell)(format!("The connection to {name} is lost; trying again")),
+            };
+            let info = session.info();
+            info.link_events_listener().history(true).callback(tell).background().wait().map_err(Error::failed)?;
+        }
         self.session = Some(session);
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::plan::{Outlet, Plan};
 use crate::replica::Order;
 use crate::stage::Running;
 use crate::wiring::GATHER;
-use crate::{Error, Record, Replica};
+use crate::{Error, Record, Replica, Time};
 
 /// What a node of an edited plan inherits.
 pub struct Heritage<'a> {
@@ -91,6 +91,17 @@ impl Dataflow {
         self.nodes.iter_mut().for_each(|node| node.is_released = true);
     }
 
+    /// Ends a source if it cannot be read, and leaves its position as it is. That is for an edit, which may mend it.
+    pub fn end_if_broken(&mut self, node: usize) {
+        let at = self.position(node);
+        let Running::Source(source) = &mut self.nodes[at].running else { return };
+        let is_broken = source.next_time(&mut self.scratch).is_err();
+        self.route(at);
+        if is_broken {
+            self.promise(at, Time::END);
+        }
+    }
+
     /// Takes over what still applies from the nodes of the `old` plan, which has no record left on any link or in any
     /// gatherer. Every link of the `new` plan counts from zero.
     pub fn inherit(&mut self, new: &Plan, old: &Plan, heritages: &BTreeMap<usize, Heritage>) -> Result<(), Error> {
@@ -115,6 +126,7 @@ impl Dataflow {
                     machine.carry(if is_kept { &latest } else { &shelved }, &latest, replica)?;
                 }
                 Running::Source(source) if is_kept => source.seek(&first.state)?,
+                Running::Source(source) if let Some([shelved, ..]) = heritage.shelved => source.seek(&shelved.state)?,
                 Running::Service(desk) => desk.ledger = heritage.ledger(replica, is_kept)?,
                 Running::Journal(_) => node.watermark = first.watermark,
                 Running::Source(_) | Running::Delay(_) => {}

@@ -54,6 +54,9 @@ pub struct Sender {
     watermark_sent: Option<Time>,
     watermark_known: Option<Time>,
     last_probe: Option<Duration>,
+    is_sparing: bool,
+    /// Until then, a new watermark alone is no reason for a probe.
+    quiet_until: Duration,
     traffic: Traffic,
 }
 
@@ -61,6 +64,12 @@ impl Sender {
     /// A sender on a log whose records before `start` are gone, since the receiver checkpointed them.
     pub fn new(start: u64) -> Self {
         Self { durable: start, received: start, ..Self::default() }
+    }
+
+    /// For a line that may be paid for by the byte. Between records, a watermark that follows the clock is then sent
+    /// only as often as an idle link's probes.
+    pub fn sparing(self, is_sparing: bool) -> Self {
+        Self { is_sparing, ..self }
     }
 
     /// Whether the receiver has answered yet.
@@ -106,7 +115,7 @@ impl Sender {
         }
         let (head, watermark) = log.head();
         let watermark = self.cursor.is_some_and(|cursor| cursor.records >= head).then_some(watermark);
-        Ok(self.probe(watermark, self.received >= head && self.watermark_known >= watermark, now))
+        Ok(self.probe(watermark, self.received >= head && self.watermark_known >= self.watermark_sent, now))
     }
 
     /// The same, of the frames that carry records.
@@ -143,14 +152,15 @@ impl Sender {
         self.traffic.payload_bytes += bytes.len() as u64;
         (self.cursor, self.partial) = (Some(next), Some(heading));
         self.watermark_sent = watermark.or(self.watermark_sent);
+        self.quiet_until = Duration::ZERO;
         self.entry = (!is_last).then_some((heading, entry));
         Ok(frame)
     }
 
     fn probe(&mut self, watermark: Option<Time>, is_idle: bool, now: Duration) -> Option<Vec<u8>> {
         // A new watermark goes out at once, but only one at a time unless it is the last.
-        let is_news = watermark > self.watermark_sent
-            && (self.watermark_known >= self.watermark_sent || watermark == Some(Time::END));
+        let is_free = self.watermark_known >= self.watermark_sent && now >= self.quiet_until;
+        let is_news = watermark > self.watermark_sent && (is_free || watermark == Some(Time::END));
         let interval = match self.cursor {
             None => (now / 64).clamp(GREETING_INTERVAL, IDLE_INTERVAL),
             Some(_) if is_idle => (now / 8).clamp(PROBE_INTERVAL, IDLE_INTERVAL),
@@ -160,6 +170,9 @@ impl Sender {
             return None;
         }
         self.last_probe = Some(now);
+        if self.is_sparing && watermark > self.watermark_sent {
+            self.quiet_until = now + IDLE_INTERVAL;
+        }
         self.watermark_sent = watermark.or(self.watermark_sent);
         // Greetings are mostly sent before there is a connection to carry them.
         self.traffic.control_messages += u64::from(self.cursor.is_some());

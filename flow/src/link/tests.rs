@@ -156,3 +156,38 @@ fn a_consumer_that_takes_nothing_stops_the_sender_and_nothing_is_sent_twice() {
     }
     assert_eq!((sender.received(), sender.take_traffic().messages), (256, 256));
 }
+
+#[test]
+fn a_sparing_link_sends_a_watermark_that_follows_the_clock_once_a_second() {
+    struct Silent(Time);
+    impl Log for Silent {
+        type Error = Infallible;
+
+        fn head(&self) -> (u64, Time) {
+            (0, self.0)
+        }
+
+        fn entry(&mut self, _: u64) -> Result<Entry, Infallible> {
+            unreachable!()
+        }
+    }
+    // The probes of ten seconds, and how far the receiver's watermark was ever behind.
+    let watch = |is_sparing, tick: i64| {
+        let (mut sender, mut receiver) = (Sender::new(0).sparing(is_sparing), Receiver::new(0));
+        let (mut probes, mut known, mut lag) = (0, 0, 0);
+        for step in 600..800 {
+            let (now, mut log) = (Duration::from_millis(100 * step as u64), Silent(Time(step / tick * tick)));
+            while let Some(frame) = sender.poll(&mut log, now).unwrap() {
+                probes += usize::from(step >= 700);
+                receiver.receive(Frame::decode(&frame).unwrap());
+                sender.receive(Frame::decode(&receiver.poll().unwrap()).unwrap(), now);
+            }
+            if let Delivery::Watermark(watermark) = receiver.take() {
+                known = watermark.0;
+            }
+            lag = lag.max(log.0.0 - known);
+        }
+        (probes, lag)
+    };
+    assert_eq!([watch(false, 1), watch(true, 1), watch(true, 20)], [(100, 0), (10, 9), (10, 0)]);
+}

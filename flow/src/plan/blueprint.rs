@@ -28,6 +28,8 @@ pub enum Takes {
 pub trait Blueprint: Serialize + DeserializeOwned + JsonSchema {
     const NAME: &'static str;
     const TAKES: Takes = Takes::Merged;
+    /// The keys that only say how an outside system is reached. The stage's state holds through an edit of them.
+    const ACCESS: &[&str] = &[];
 
     /// Fills in what depends on the surroundings, such as the columns of a file. It is called once, for the plan.
     fn settle(&mut self, _: &Surroundings) -> Result<(), Fault> {
@@ -189,7 +191,9 @@ fn plan<B: Blueprint>(draft: &mut Draft) -> Option<Vec<Member>> {
         inputs = vec![(first.clone(), inputs.iter().map(|(_, own)| own).fold(schema.clone(), Schema::merged))];
     }
     let (settings, spread) = (serde_json::json!(blueprint), blueprint.spread());
-    let basis = serde_json::json!([settings, inputs.iter().map(|(_, schema)| &schema.columns).collect::<Vec<_>>()]);
+    let mut essential = settings.clone();
+    essential.as_object_mut().into_iter().for_each(|keys| keys.retain(|key, _| !B::ACCESS.contains(&key.as_str())));
+    let basis = serde_json::json!([essential, inputs.iter().map(|(_, schema)| &schema.columns).collect::<Vec<_>>()]);
     let mut site = Site {
         inputs,
         is_live: draft.is_live,

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::liaison::{Liaison, Situation};
 pub(crate) use self::outline::obstacle_to_edit;
+pub use self::spoke::LIVE_INTERVAL;
 use crate::Error;
 use crate::links::Wire;
 use crate::transport::{Deliver, End, Meter, Network};

@@ -73,7 +73,7 @@ impl Outline {
 }
 
 /// Why a host's folder cannot go on with a `new` plan. Records may wait in any host's logs, so each of its processes
-/// must stay as it is, but for those of homes that come or go, and for where its sources connect to.
+/// must stay as it is, but for those of homes that come or go, and for where its sources and sinks connect to.
 pub(crate) fn obstacle_to_edit(old: &Plan, new: &Plan) -> Option<String> {
     let shape = |plan: &Plan, process: &str| -> Vec<_> {
         let describe = |id: usize| {
@@ -84,7 +84,7 @@ pub(crate) fn obstacle_to_edit(old: &Plan, new: &Plan) -> Option<String> {
                     .inputs
                     .iter()
                     .any(|input| plan.nodes[input.from.node].inputs.is_empty() && plan.nodes[input.from.node].helper);
-            let settings = if is_source { node.basis.json() } else { node.settings.clone() };
+            let settings = if is_source || node.outlets.is_empty() { node.basis.json() } else { node.settings.clone() };
             (node.stage.clone(), json!([wiring(plan, node), readers.collect::<Vec<_>>(), node.outlets, settings]))
         };
         plan.group(process).into_iter().map(describe).collect()

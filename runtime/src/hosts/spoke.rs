@@ -17,7 +17,7 @@ use crate::{Error, Measures, RunFolder};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// A live run goes on for years, and a home's line may be paid for by the byte.
-const LIVE_INTERVAL: Duration = Duration::from_secs(3);
+pub const LIVE_INTERVAL: Duration = Duration::from_secs(3);
 /// Hosts that are started together get this long before anything is said of one that is missing.
 const GRACE: Duration = Duration::from_secs(2);
 /// The figures of links are most of a word, and are sent less often as a live run gets older.
@@ -162,13 +162,15 @@ impl<'a> Spoke<'a> {
             std::mem::take(&mut obstacles.found)
         };
         let way = self.channel.way.clone();
-        let unanswered = (self.answered.elapsed() > 2 * SILENCE && !self.told.contains_key(&way)).then(|| {
-            format!(
-                "the hub does not answer; it must be running with the same --transport, and have a host `{}`",
-                self.names.0
-            )
-        });
+        let unanswered = (self.answered.elapsed() > 2 * SILENCE && !self.told.contains_key(&way))
+            .then(|| "the hub does not answer".into());
         let cause = found.remove(&way).or(lock(&self.channel.trouble).take()).or(unanswered).filter(|_| is_silent);
+        let cause = cause.map(|cause| match self.is_admitted {
+            true => cause,
+            false => {
+                format!("{cause}; it must be running with the same --transport, and have a host `{}`", self.names.0)
+            }
+        });
         for (way, cause) in found.into_iter().chain(cause.map(|cause| (way, cause))) {
             self.complain(&way, format!("Cannot reach {way}: {cause}; still trying"), situation);
         }

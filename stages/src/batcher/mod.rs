@@ -124,11 +124,25 @@ struct State {
 }
 
 impl State {
+    /// Whether the other houses have enough to teach this one.
+    fn has_neighbours(&self, key: &Key) -> bool {
+        let own = self.histories.get(key).map_or(0, History::teaches);
+        2 * (self.teaching_rows - own) > own
+    }
+
     fn point(&self, key: &str, time: Time) -> Point {
         let labelled_rows =
             if key == SHARED { self.labelled_rows } else { self.histories.get(key).map_or(0, History::rows) };
         Point { time, labelled_rows }
     }
+}
+
+fn send_brief(key: &Key, time: Time, brief: &Brief, out: &mut Output) -> Result<(), Error> {
+    out.send(BRIEFS, message(key, time, brief)?);
+    if brief.marked {
+        out.send(MARKED, Example::mark(key.clone(), time));
+    }
+    Ok(())
 }
 
 impl Batcher {
@@ -202,8 +216,12 @@ impl Batcher {
             .and_then(|schedule| schedule.cut)
             .is_some_and(|cut| now.labelled_rows > cut.labelled_rows);
         let trains = has_news && (!is_pooled || is_needed());
-        let own = state.histories.get(key).map_or(0, History::teaches);
-        let has_neighbours = 2 * (state.teaching_rows - own) > own;
+        // Live, the first shared model is made as soon as a house can use it.
+        let is_urgent = self.live && is_pooled && state.schedules.get(key).is_some_and(|schedule| schedule.turn == 0);
+        if is_urgent && has_news && !trains {
+            return Ok(());
+        }
+        let has_neighbours = state.has_neighbours(key);
         let fresh = state.histories.get_mut(key).map(History::take_fresh).unwrap_or_default();
 
         let schedule = state_of(&mut state.schedules, key);
@@ -240,9 +258,12 @@ impl Batcher {
             }
             round = Some(Round { number: state.rounds, asked, ..described });
         }
-        out.send(BRIEFS, message(key, time, &Brief { marked: !is_pooled, has_neighbours, fresh, round })?);
-        if !is_pooled {
-            out.send(MARKED, Example::mark(key.clone(), time));
+        send_brief(key, time, &Brief { marked: !is_pooled, has_neighbours, fresh, round }, out)?;
+        // A house that has had no round yet would get that model only at its first.
+        let is_new = |(house, own): &(&Key, &Schedule)| house.as_str() != SHARED && own.turn == 0;
+        for (house, _) in state.schedules.iter().filter(|_| is_urgent && trains).filter(is_new) {
+            let has_neighbours = state.has_neighbours(house);
+            send_brief(house, time, &Brief { marked: true, has_neighbours, fresh: Vec::new(), round: None }, out)?;
         }
         Ok(())
     }
@@ -359,6 +380,20 @@ mod tests {
             pairs,
             (0..30).filter(|at| ![2, 12].contains(at)).map(|at| (at as f32, f32::from(at >= 20))).collect::<Vec<_>>()
         );
+    }
+
+    #[test]
+    fn live_a_new_house_is_offered_the_first_shared_model_at_once() {
+        let batcher = Batcher::alone(toml::from_str("every = '1h'").unwrap(), &Stream { live: true, ..stream() });
+        let taught = (0..70).map(|at| example("a", at, 0.0, Some(at % 2 == 0)));
+        let rows = taught.chain((70..73).map(|at| example("b", at, 0.0, None)));
+        let briefs = conform(&batcher, rows.map(|row| (0, row)).collect()).remove(BRIEFS);
+        let read = |record: &Record| {
+            let brief: Brief = record.values[0].unpack().unwrap();
+            (record.key.to_string(), record.time, brief.round.is_some(), brief.has_neighbours)
+        };
+        let last: Vec<_> = briefs.iter().filter(|brief| brief.time > minute(70)).map(read).collect();
+        assert_eq!(last, [(SHARED.into(), minute(71), true, true), ("b".into(), minute(71), false, true)]);
     }
 
     /// The job after an hour of rows with these features and labels.

@@ -32,6 +32,7 @@ pub struct Ros1Sink {
 
 impl Blueprint for Ros1Sink {
     const NAME: &'static str = "ros1_sink";
+    const ACCESS: &[&str] = &["master", "interface"];
 
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
         self.publication.message_type.complete(Version::One, surroundings)

@@ -35,6 +35,7 @@ pub struct Ros1Source {
 impl Blueprint for Ros1Source {
     const NAME: &'static str = "ros1_source";
     const TAKES: Takes = Takes::Nothing;
+    const ACCESS: &[&str] = &["master", "interface"];
 
     fn build(self, site: &mut Site) -> Result<Operator, Fault> {
         let ((master, host), topics) = (self.network.check()?, topics(&self.topics)?);

@@ -39,6 +39,7 @@ pub struct Ros2Sink {
 
 impl Blueprint for Ros2Sink {
     const NAME: &'static str = "ros2_sink";
+    const ACCESS: &[&str] = &["domain", "interface"];
 
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
         self.publication.message_type.complete(Version::Two, surroundings)

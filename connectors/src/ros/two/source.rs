@@ -48,6 +48,7 @@ pub struct Ros2Source {
 impl Blueprint for Ros2Source {
     const NAME: &'static str = "ros2_source";
     const TAKES: Takes = Takes::Nothing;
+    const ACCESS: &[&str] = &["domain", "interface"];
 
     fn settle(&mut self, surroundings: &Surroundings) -> Result<(), Fault> {
         self.message_type.complete(Version::Two, surroundings)
