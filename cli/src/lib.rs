@@ -76,7 +76,10 @@ enum Command {
     #[command(subcommand)]
     Datasets(datasets::Command),
     /// Print the script that lets a shell complete commands and options
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to run the script
+        shell: clap_complete::Shell,
+    },
     /// One process of a run. Its name is only there for process lists.
     #[command(name = runtime::child::COMMAND, hide = true)]
     Child { name: String },

@@ -179,10 +179,10 @@ impl Bundle {
         let plan_with = |environment| watch(text, &there, environment, registry).map(|(plan, _)| plan);
         let whole = plan_with(self.environment.clone()).map_err(|problems| {
             let problems = problems.to_string().replace(&format!("{}/", scratch.path().display()), "");
-            Error::Refused(match self.missing() {
-                Some(missing) => format!("the hosts would lack {missing}; name it with --include"),
-                None => format!("the hosts would lack a file; name it with --include\n{problems}"),
-            })
+            let missing = self.missing().unwrap_or("a file".into());
+            Error::Refused(format!(
+                "the hosts would lack {missing}; name it with --include, or they fail like this:\n{problems}"
+            ))
         })?;
         self.trace_passwords(&whole, |environment| plan_with(environment).ok())
     }

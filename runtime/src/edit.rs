@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -57,7 +58,9 @@ pub(crate) fn drain(plan: &Plan, registry: &Registry, files: &Files, run: &str, 
         worker.dataflow.make_room();
         // A history is looked for only once its run has begun, so a stored plan may name one that never was.
         let helpers = plan.group(name).into_iter().filter(|node| plan.nodes[*node].helper);
-        helpers.for_each(|node| worker.dataflow.end_if_broken(node));
+        for trouble in helpers.filter_map(|node| worker.dataflow.end_if_broken(node)) {
+            let _ = writeln!(std::io::stderr(), "The earlier pipeline finishes without its history: {trouble}");
+        }
         worker.start_services(run);
         workers.push(worker);
     }

@@ -34,6 +34,7 @@ pub use allocator::Allocator;
 pub use deliveries::Delivery;
 pub use error::Error;
 pub use folder::RunFolder;
+pub use hosts::LIVE_INTERVAL;
 pub use measures::{HostMeasures, LinkMeasures, Measures, ProcessMeasures};
 pub use own_broker::OwnBroker;
 pub use recording::KIND as REPLAY;
@@ -43,4 +44,3 @@ pub use timings::Timings;
 fn clock() -> flow::Time {
     flow::Time(std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64)
 }
-pub use hosts::LIVE_INTERVAL;

@@ -62,7 +62,7 @@ fn plan(draft: &mut Draft) -> Option<Vec<Member>> {
     }
     let is_presence = draft.schemas("status")?.iter().all(|schema| schema.about.json()["target"] == "presence");
     draft.require(is_presence, "inputs", "stages that predict presence; an `mqtt_sink` publishes other predictions");
-    Some(vec![Member::new(&settings, [])])
+    Some(vec![Member::new(&settings, []).based_on((&settings.discovery_prefix, &settings.name))])
 }
 
 fn open(opening: &Opening) -> Result<Operator, Error> {

@@ -309,6 +309,8 @@ impl Stage for Houses {
         if applying.closed.is_none() && self.history.is_some() {
             latest.steps.reopen();
             (latest.closed, latest.history) = Default::default();
+        } else if applying.closed.is_some() {
+            latest.history = applying.history;
         }
         latest
     }

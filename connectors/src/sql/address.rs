@@ -28,6 +28,11 @@ fn with_login_encoded(scheme: &str, rest: &str) -> Result<String, String> {
     }
 }
 
+/// Which database an address means, without its login and options.
+pub fn place_of(url: &str) -> &str {
+    url.rsplit('@').next().and_then(|place| place.split('?').next()).unwrap_or_default()
+}
+
 impl Address {
     /// Files are looked for from `folder` on. No fault repeats the text, which may hold a password.
     pub fn read(url: &str, folder: &Path) -> Result<Self, Fault> {
@@ -70,6 +75,11 @@ impl fmt::Display for Address {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_place_has_nothing_of_the_login_or_the_options() {
+        assert_eq!(place_of("postgres://me:a?b@c@db/iot?sslmode=require"), "db/iot");
+    }
 
     #[test]
     fn an_address_never_shows_its_password() {

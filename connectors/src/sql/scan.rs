@@ -13,8 +13,9 @@ use super::table::Table;
 const PAGE: usize = 2000;
 /// A query that takes longer than this for each row has probably gone through the whole table, for want of an index.
 const SLOW: Duration = Duration::from_micros(10);
-/// The next then asks for more, up to about this many bytes.
-const MOST_FETCHED: usize = 64 << 20;
+/// The next then asks for more, up to this many rows and about this many bytes.
+const MOST_ROWS: usize = 16 * PAGE;
+const MOST_BYTES: usize = 64 << 20;
 /// How often to look whether a transaction has ended.
 const GLANCE: Duration = Duration::from_millis(20);
 
@@ -53,7 +54,7 @@ pub struct Scan {
 fn next_limit(rows: &[Row], took: Duration) -> usize {
     let bytes: usize = rows.iter().flatten().map(|cell| size_of::<Cell>() + cell.weight()).sum();
     let growth = if took > SLOW * rows.len() as u32 { 4 } else { 1 };
-    (growth * rows.len()).min(MOST_FETCHED / bytes.div_ceil(rows.len())).max(PAGE)
+    (growth * rows.len()).min(MOST_BYTES / bytes.div_ceil(rows.len())).clamp(PAGE, MOST_ROWS)
 }
 
 impl Scan {

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::address::Address;
+use super::address::{Address, place_of};
 use super::cell::{Cell, Class};
 use super::database::{Connection, Database, Outcome, Trouble};
 use super::scan::{Cursor, Scan};
@@ -157,8 +157,7 @@ impl Reader {
 
     /// After an edit, a cursor holds only if this is the same.
     fn basis(&self) -> u32 {
-        let place = self.source.url.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or_default();
-        flow::Seed(0).named(place).named(&self.source.table).named(&self.by).0 as u32
+        flow::Seed(0).named(place_of(&self.source.url)).named(&self.source.table).named(&self.by).0 as u32
     }
 
     /// Hands over pages until there are no more, or nobody takes them.

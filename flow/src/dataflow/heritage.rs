@@ -91,15 +91,13 @@ impl Dataflow {
         self.nodes.iter_mut().for_each(|node| node.is_released = true);
     }
 
-    /// Ends a source if it cannot be read, and leaves its position as it is. That is for an edit, which may mend it.
-    pub fn end_if_broken(&mut self, node: usize) {
+    /// Ends a source if it cannot be read, and gives the reason. That is for an edit, which may mend it.
+    pub fn end_if_broken(&mut self, node: usize) -> Option<Error> {
         let at = self.position(node);
-        let Running::Source(source) = &mut self.nodes[at].running else { return };
-        let is_broken = source.next_time(&mut self.scratch).is_err();
+        let Running::Source(source) = &mut self.nodes[at].running else { return None };
+        let trouble = source.next_time(&mut self.scratch).err();
         self.route(at);
-        if is_broken {
-            self.promise(at, Time::END);
-        }
+        trouble.inspect(|_| _ = self.promise(at, Time::END))
     }
 
     /// Takes over what still applies from the nodes of the `old` plan, which has no record left on any link or in any

@@ -218,7 +218,7 @@ impl Batcher {
         let trains = has_news && (!is_pooled || is_needed());
         // Live, the first shared model is made as soon as a house can use it.
         let is_urgent = self.live && is_pooled && state.schedules.get(key).is_some_and(|schedule| schedule.turn == 0);
-        if is_urgent && has_news && !trains {
+        if is_urgent && has_news && !trains && state.teaching_rows > 0 {
             return Ok(());
         }
         let has_neighbours = state.has_neighbours(key);
@@ -260,10 +260,18 @@ impl Batcher {
         }
         send_brief(key, time, &Brief { marked: !is_pooled, has_neighbours, fresh, round }, out)?;
         // A house that has had no round yet would get that model only at its first.
-        let is_new = |(house, own): &(&Key, &Schedule)| house.as_str() != SHARED && own.turn == 0;
-        for (house, _) in state.schedules.iter().filter(|_| is_urgent && trains).filter(is_new) {
-            let has_neighbours = state.has_neighbours(house);
-            send_brief(house, time, &Brief { marked: true, has_neighbours, fresh: Vec::new(), round: None }, out)?;
+        let would_wait = |(house, own): &(&Key, &Schedule)| {
+            own.turn == 0
+                && !own.is_due(self.settings.every, state.point(house.as_str(), time))
+                && state.has_neighbours(house)
+        };
+        for (house, _) in state.schedules.iter().filter(|own| is_urgent && trains && would_wait(own)) {
+            send_brief(
+                house,
+                time,
+                &Brief { marked: true, has_neighbours: true, fresh: Vec::new(), round: None },
+                out,
+            )?;
         }
         Ok(())
     }
