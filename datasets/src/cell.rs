@@ -4,12 +4,22 @@ use flow::excerpt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-const NO_VALUE: &str = "na n/a #n/a #nv nan nat null none nil undefined - -- --- – — ? \\n";
-const UNAVAILABLE: &str = "unavailable unknown";
-const ON: &str =
-    "true yes on y wahr vrai waar verdadero verdadeiro ja home open detected occupied present active motion";
-const OFF: &str = "false no off n falsch faux onwaar falso nein away closed \
-    clear unoccupied vacant empty absent inactive";
+// Every cell of text is compared with these, so they are split already.
+#[rustfmt::skip]
+const NO_VALUE: &[&str] = &[
+    "na", "n/a", "#n/a", "#nv", "nan", "nat", "null", "none", "nil", "undefined", "-", "--", "---", "–", "—", "?", "\\n",
+];
+const UNAVAILABLE: &[&str] = &["unavailable", "unknown"];
+#[rustfmt::skip]
+const ON: &[&str] = &[
+    "true", "yes", "on", "y", "wahr", "vrai", "waar", "verdadero", "verdadeiro", "ja",
+    "home", "open", "detected", "occupied", "present", "active", "motion",
+];
+#[rustfmt::skip]
+const OFF: &[&str] = &[
+    "false", "no", "off", "n", "falsch", "faux", "onwaar", "falso", "nein",
+    "away", "closed", "clear", "unoccupied", "vacant", "empty", "absent", "inactive",
+];
 /// Any other text after a number may change its meaning, as the `k` of `1.2k` does.
 const UNITS: &str = "°c °f ℃ ºc ° c f % %h %rh ppm ppb lx lux pa hpa kpa mbar bar psi inhg mmhg w kw mw wh kwh mwh va \
     var v mv a ma hz db dba dbm l l/min m3 m³ m³/h mm cm m km kg g m/s km/h mph µg/m³ μg/m³ ug/m3 mg/m³ g/m³ w/m² s ms min";
@@ -27,21 +37,25 @@ pub(crate) fn is_among(text: &str, words: &str) -> bool {
     words.as_bytes().split(|byte| *byte == b' ').any(|word| word.eq_ignore_ascii_case(text.as_bytes()))
 }
 
+pub(crate) fn is_one_of(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
 /// Whether a cell says that its sensor is out of reach, which ends the hold of its last reading.
 pub(crate) fn is_unavailable(text: &str) -> bool {
-    is_among(text.trim(), UNAVAILABLE)
+    is_one_of(text.trim(), UNAVAILABLE)
 }
 
 /// What a word for on or off says.
 pub fn flag(text: &str) -> Option<bool> {
-    let is_denial = |(first, rest)| is_among(first, "not no") && is_among(rest, ON);
-    let is_off = || is_among(text, OFF) || text.split_once([' ', '_']).is_some_and(is_denial);
-    if is_among(text, ON) { Some(true) } else { is_off().then_some(false) }
+    let is_denial = |(first, rest)| is_among(first, "not no") && is_one_of(rest, ON);
+    let is_off = || is_one_of(text, OFF) || text.split_once([' ', '_']).is_some_and(is_denial);
+    if is_one_of(text, ON) { Some(true) } else { is_off().then_some(false) }
 }
 
 /// Whether a cell says that it has no value, or that its sensor has none.
 pub fn is_blank(text: &str) -> bool {
-    text.is_empty() || is_among(text, NO_VALUE) || is_among(text, UNAVAILABLE)
+    text.is_empty() || is_one_of(text, NO_VALUE) || is_one_of(text, UNAVAILABLE)
 }
 
 /// The number in a cell that holds nothing else, as nearly all do.

@@ -43,7 +43,7 @@ impl<'a> Cell<'a> {
         let other = || match cell::quantity(text, mark) {
             Some((number, "")) => Self::Number(number),
             _ if cell::is_blank(text) => Self::Null,
-            _ if cell::is_among(text, "true false") => Self::Flag(text.len() == 4),
+            _ if cell::is_one_of(text, &["true", "false"]) => Self::Flag(text.len() == 4),
             _ => Self::Text(text.into()),
         };
         Cow::Owned(digits(text).or_else(|| cell::plain(text, mark).map(Self::Number)).unwrap_or_else(other))
