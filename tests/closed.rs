@@ -100,6 +100,12 @@ fn an_outside_broker_is_verified_and_its_password_is_written_nowhere() {
             .contains(password)
     );
 
+    let elsewhere = Desk::empty();
+    let mut init = elsewhere.command(&format!("init --from mqtts://localhost:{port}"));
+    let said =
+        String::from_utf8(init.env("SSL_CERT_FILE", desk.path("stranger.pem")).output().unwrap().stderr).unwrap();
+    assert!(said.contains("its certificate is from an unknown authority"), "{said}");
+
     let mut run = desk.start("out", &format!("{options} --speed 100000"));
     wait_until("a round is over", || !desk.rounds("out").is_empty());
     let shown = run.children().into_iter().map(|(id, _)| format!("/proc/{id}/cmdline").into());

@@ -115,3 +115,21 @@ fn a_payload_passes_untouched_and_its_values_never_become_wildcards() {
     });
     assert_eq!(heard(&peer.desk)[0], ("out/hall/%2A%2A%2F%24%2A".into(), payload.into()));
 }
+
+#[test]
+fn a_source_says_that_it_listens_only_while_it_is_connected() {
+    let mut peer = Peer::start();
+    peer.stop();
+    let pipeline = peer.source() + "[stages.discard]\ninputs = ['source']\n";
+    let desk = Desk::with(&pipeline);
+    let _run = desk.start("out", "");
+    let wait_for = |words: &str| wait_until(words, || desk.read("out.log").contains(words));
+    wait_for("Connecting to");
+    assert!(!desk.read("out.log").contains("Listening to"));
+    peer.resume();
+    wait_for("Listening to");
+    peer.stop();
+    wait_for("is lost; trying again");
+    let portless = Desk::with(&pipeline.replace(&format!(":{}", peer.port), ""));
+    assert!(portless.fail("check pipeline.toml", 2).contains("tcp/hub:7447"));
+}
