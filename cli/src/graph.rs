@@ -7,6 +7,7 @@ use crate::{Failure, print};
 pub struct Arguments {
     #[command(flatten)]
     pipeline: Pipeline,
+    /// How to draw it
     #[arg(long, default_value = "text")]
     format: Format,
 }

@@ -17,6 +17,7 @@ const SHORT: Span = Span::days(3);
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The example to write
     #[arg(default_value = "pipeline")]
     example: Example,
     /// Write a pipeline for this file, folder or broker (mqtt://HOST) instead

@@ -16,7 +16,7 @@ pub struct Arguments {
     /// A stage, or one member such as trainer.svm
     #[arg(default_value = "evaluator")]
     stage: String,
-    /// [default: the stage's first]
+    /// The port to read [default: the stage's first]
     #[arg(long)]
     port: Option<String>,
     /// Stop after this many records

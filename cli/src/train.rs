@@ -29,9 +29,10 @@ pub struct Arguments {
     /// The number of folds, each a run of consecutive rows
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(2..))]
     folds: u16,
-    /// [default: one per core]
+    /// How many threads train [default: one per core]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// The same seed gives the same models
     #[arg(long, default_value_t = 42)]
     seed: u64,
     /// Print JSON instead of a table

@@ -96,6 +96,18 @@ fn steady_traffic_ends_the_wait_for_older_messages_and_a_backlog_prolongs_it() {
 }
 
 #[test]
+fn after_standing_still_steps_stay_open_for_a_moment_but_not_for_ever() {
+    let mut ticker = ticker(&format!("{TIMED}\nlateness = '0s'"));
+    let mut ticks = |tenths: i64| {
+        let now = Time(0) + Span::seconds(START) + Span(tenths * 100_000);
+        ticker.wake(now);
+        ticker.tick(now, true, &[]).is_some()
+    };
+    let polls = (0..10).chain(1200..1210).chain([2400, 3600]);
+    assert_eq!(Vec::from_iter(polls.filter(|tenths| ticks(*tenths))), [5, 1205, 3600]);
+}
+
+#[test]
 fn zigbee2mqtt_is_read_without_a_mapping() {
     let (out, _, state) = play(
         "exclude = ['fridge']",

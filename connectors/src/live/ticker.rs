@@ -22,6 +22,7 @@ pub(super) struct Ticker {
     behind: Option<Time>,
     /// When a message last came, or the connection was made.
     heard: Time,
+    polled: Time,
     due: Time,
 }
 
@@ -34,7 +35,16 @@ impl Ticker {
             connected: None,
             behind: None,
             heard: Time::START,
+            polled: Time::START,
             due: Time::END,
+        }
+    }
+
+    /// A process that has stood still may not have read its socket yet, so it catches up as after connecting.
+    pub fn wake(&mut self, now: Time) {
+        let has_stalled = std::mem::replace(&mut self.polled, now) < now - PAUSE;
+        if has_stalled && self.connected.is_some() && self.behind.is_none() && self.houses.live.time.is_some() {
+            (self.connected, self.behind) = (Some(now), Some(now));
         }
     }
 
@@ -72,6 +82,7 @@ impl Listener for Ticker {
         let mut records = self.listener.poll(now)?;
         let is_own = |topic: &str| self.houses.own_topics.iter().any(|own| rumqttc::matches(topic, own));
         records.retain(|record| Topic::of(record.key.as_str()) != Topic::Other && !is_own(record.key.as_str()));
+        self.wake(now);
         records.extend(self.tick(now, self.is_connected(), &records));
         Ok(records)
     }
